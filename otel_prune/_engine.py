@@ -39,36 +39,39 @@ def evaluate(
     seen the entries before `seen`. `objection(count, savings)` may give a reason not to fire.
     `labels` are fields of the Evaluation that the engine only passes on.
     """
-    facts = {
-        **labels,
-        "history_len": history_len,
-        "protected_tokens": protected_tokens,
-        "min_savings": min_savings,
-    }
+    facts = _DEFAULTS | labels
+    facts["history_len"] = history_len
+    facts["protected_tokens"], facts["min_savings"] = protected_tokens, min_savings
 
     try:
         start, tail = _boundary(history_len, protected_tokens, estimators.tokens_before)
     except _NoEstimateError:
-        return conclude("skip", "no_candidates", facts)
-    facts.update(protected_start_index=start, tail_tokens=tail, estimate_source=estimators.source(start))
+        return _frozen("skip", "no_candidates", facts)
+    facts["protected_start_index"], facts["tail_tokens"] = start, tail
+    facts["estimate_source"] = estimators.source(start)
 
     count = bisect_left(results, start if start < seen else seen)
     if count == 0:
-        return conclude("skip", "no_candidates", facts)
+        return _frozen("skip", "no_candidates", facts)
 
-    savings = estimators.savings(count)
-    facts.update(candidate_count=count, estimated_savings=savings)
+    facts["candidate_count"] = count
+    facts["estimated_savings"] = savings = estimators.savings(count)
     if savings < min_savings:
-        return conclude("skip", "below_min_savings", facts)
+        return _frozen("skip", "below_min_savings", facts)
     if reason := objection(count, savings):
-        return conclude("skip", reason, facts)
-    return conclude("fire", None, facts)
+        return _frozen("skip", reason, facts)
+    return _frozen("fire", None, facts)
 
 
 def conclude(decision: str, reason: Reason | None, facts: dict[str, Any]) -> Evaluation:
-    # A frozen dataclass's own constructor would be a third of the engine's time.
+    return _frozen(decision, reason, _DEFAULTS | facts)
+
+
+def _frozen(decision: str, reason: Reason | None, facts: dict[str, Any]) -> Evaluation:
+    """Takes `facts` over as its fields: the dataclass's constructor would be a third of the engine's time."""
+    facts["decision"], facts["reason"] = decision, reason
     evaluation = object.__new__(Evaluation)
-    object.__setattr__(evaluation, "__dict__", {**_DEFAULTS, **facts, "decision": decision, "reason": reason})
+    object.__setattr__(evaluation, "__dict__", facts)
     return evaluation
 
 

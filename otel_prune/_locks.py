@@ -8,20 +8,16 @@ _locks: "weakref.WeakSet[ForkSafeLock]" = weakref.WeakSet()
 
 
 class ForkSafeLock:
+    """Use as `with lock.current:`."""
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self.current = threading.Lock()
         _locks.add(self)
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *exception: object) -> None:
-        self._lock.release()
 
 
 def _renew_locks() -> None:
     for lock in _locks:
-        lock._lock = threading.Lock()
+        lock.current = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):

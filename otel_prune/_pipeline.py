@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,12 +15,12 @@ from otel_prune._log import Warnings
 from otel_prune._reports import Evaluation, Reason
 from otel_prune.accounting.usage import read_usage
 from otel_prune.formats import detect
+from otel_prune.formats.form import Form
 from otel_prune.planning import booking
 from otel_prune.planning.call import CallInfo, Step
 from otel_prune.planning.clearing import Clearing
 from otel_prune.planning.planner import Planner
-from otel_prune.stores.conversation import Conversation
-from otel_prune.stores.directory import Directory, Place
+from otel_prune.stores.directory import Directory, Opened
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,13 +37,6 @@ _EDIT_UNKNOWN = re.compile(r"context[-_]management|clear_tool_uses|invalid beta 
 current_names: ContextVar[Mapping["Pipeline", str]] = ContextVar("otel_prune.conversations")
 
 
-@dataclass(slots=True)
-class _Pending:
-    step: Step
-    conversation: Conversation
-    place: Place
-
-
 class Prepared:
     """An evaluated call, on its way to the provider."""
 
@@ -58,7 +50,7 @@ class Prepared:
         self.is_edited = False  # whether `messages` differs from `history`
         self.edit: dict[str, Any] | None = None  # to add to Anthropic's `context_management`
         # Holds one item until usage is booked; popping it is atomic, so usage is booked once.
-        self._pending: list[_Pending | None] = [None]
+        self._pending: list[tuple[Step, Opened] | None] = [None]
 
     @property
     def is_open(self) -> bool:
@@ -80,6 +72,7 @@ class Pipeline:
     ) -> None:
         self.config = config
         self.warnings = warnings
+        self._mode = config.mode
         self._planner = planner
         self._clearing = clearing
         self._audience = audience
@@ -91,7 +84,7 @@ class Pipeline:
         if type(messages) is not list and _is_collection(messages):
             messages = list(messages)
         call = self._completed(call)
-        if self.config.mode == "off":
+        if self._mode == "off":
             return self._unchanged(messages, call, None)
         prepared = self._evaluate(messages, call)
         self._audience.tell_evaluation(prepared.evaluation, started)
@@ -100,7 +93,7 @@ class Pipeline:
     def record(self, prepared: Prepared, usage: object, context_management: object = None) -> None:
         """Book a response's usage, and what its `context_management` says that the server cleared."""
         try:
-            if self.config.mode == "off" or (read := read_usage(usage)) is None:
+            if self._mode == "off" or (read := read_usage(usage)) is None:
                 return
             try:
                 pending = prepared._pending.pop()
@@ -109,13 +102,13 @@ class Pipeline:
             if pending is None:
                 bill = booking.bill_unplanned(prepared.call, read, self.config.cache, time.time())
             else:
+                step, saved = pending
                 by_server = claude.cleared_tokens(context_management) if prepared.edit else 0
-                amend = partial(self._directory.amend, pending.place, pending.conversation)
                 needs_money = self.config.policy == "payback" or self._audience.is_listening()
                 if not needs_money:
-                    amend(partial(booking.book, pending.step, read, by_server))
+                    self._directory.amend(saved, partial(booking.book, step, read, by_server))
                     return
-                bill = amend(partial(booking.book_and_bill, pending.step, read, by_server))
+                bill = self._directory.amend(saved, partial(booking.book_and_bill, step, read, by_server))
             self._audience.tell_outcome(prepared.evaluation, read, bill)
         except Exception as error:
             self.warnings.failure("recording usage", error)
@@ -125,12 +118,12 @@ class Pipeline:
 
     def after_refusal(self, prepared: Prepared, refusal: BaseException) -> Prepared | None:
         """The request to send in place of a refused one, if we can make one that may get through."""
-        if self.config.mode == "off" or getattr(refusal, "status_code", 400) not in (400, 413, 422):
+        if self._mode == "off" or getattr(refusal, "status_code", 400) not in (400, 413, 422):
             return None
         started, text = time.perf_counter(), refusal_text(refusal)
         if _TOO_LONG.search(text):
             self.record_overflow(prepared)
-            if self.config.mode == "shadow":
+            if self._mode == "shadow":
                 return None
             retry = self._evaluate(prepared.history, prepared.call)
             if retry.evaluation.decision != "fire":
@@ -167,21 +160,30 @@ class Pipeline:
             form = (call.form or detect(messages)) if type(messages) is list else None
             if call.unprunable or form is None:
                 return self._unchanged(messages, call, call.unprunable or "unsupported_request")
-            opened = self._directory.open(call.conversation_id, form, messages)
-            conversation = opened.conversation
-            step = self._planner.plan(conversation, form, messages, call, time.time())
-            prepared = Prepared(messages, call, step.evaluation)
-            is_applied = self.config.mode == "active" and step.cleared > 0
-            if is_applied and step.route != "server":
-                prepared.messages = self._clearing.apply(conversation, form, messages)
-                prepared.is_edited = True
-            elif is_applied:
-                prepared.edit = self._planner.server_edit(conversation, form, messages)
-            prepared._pending[0] = _Pending(step, conversation, self._directory.save(opened))
-            return prepared
+            try:
+                return self._plan(form, messages, call, afresh=False)
+            except Exception:  # an old result was edited, or is a result no longer
+                return self._plan(form, messages, call, afresh=True)
         except Exception as error:
             self.warnings.failure("preparing a request", error)
             return self._unchanged(messages, call, "error")
+
+    def _plan(self, form: Form, messages: list[Any], call: CallInfo, afresh: bool) -> Prepared:
+        """Changes no stored conversation unless it returns."""
+        opened = self._directory.open(call.conversation_id, form, messages, afresh)
+        conversation = opened.conversation
+        step = self._planner.plan(conversation, form, messages, call, time.time())
+        prepared = Prepared(messages, call, step.evaluation)
+        taken: list[object] = []
+        is_applied = self._mode == "active" and step.cleared > 0
+        if is_applied and step.route != "server":
+            prepared.messages, taken = self._clearing.apply(conversation, form, messages)
+            prepared.is_edited = True
+        elif is_applied:
+            prepared.edit = self._planner.server_edit(conversation, form, messages)
+        self._directory.save(opened, taken)
+        prepared._pending[0] = step, opened
+        return prepared
 
     def _unchanged(self, messages: Any, call: CallInfo, reason: Reason | None) -> Prepared:
         length = len(messages) if type(messages) is list else 0
@@ -189,10 +191,8 @@ class Pipeline:
 
     def _flag(self, prepared: Prepared, flag: str) -> None:
         try:
-            for pending in filter(None, prepared._pending[:]):
-                self._directory.amend(
-                    pending.place, pending.conversation, lambda c: setattr(c.status, flag, True)
-                )
+            for _, saved in filter(None, prepared._pending[:]):
+                self._directory.amend(saved, lambda c: setattr(c.status, flag, True))
         except Exception as error:
             self.warnings.failure("recording a refusal", error)
 

@@ -251,7 +251,7 @@ def test_a_fork_after_attach_goes_on_even_if_a_lock_was_held():
         sys.exit(provider.requests[-1].prompt_tokens > 11_000)
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
-    with pruner._pipeline._directory._memory._lock:
+    with pruner._pipeline._directory._memory._lock.current:
         process.start()
     process.join(60)
     assert process.exitcode == 0

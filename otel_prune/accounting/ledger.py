@@ -38,15 +38,29 @@ class Ledger:
     call_preambles: "array[int]" = field(default_factory=lambda: array("H"))  # the size of system and tools
     output_tokens: int = 0  # of the last measured call; 0 when unknown
 
-    def copy(self) -> "Ledger":
+    def for_new_messages(self) -> "Ledger":
+        """A copy to `append` to. It shares the other columns."""
         return Ledger(
-            self.traits[:],
-            self.sizes[:],
-            self.tokens[:],
-            self.call_lengths[:],
-            self.call_bases[:],
-            self.call_rates[:],
-            self.call_preambles[:],
+            self.traits.copy(),
+            self.sizes.__copy__(),
+            self.tokens,
+            self.call_lengths,
+            self.call_bases,
+            self.call_rates,
+            self.call_preambles,
+            self.output_tokens,
+        )
+
+    def for_new_usage(self) -> "Ledger":
+        """A copy to `measure` in. It shares the other columns."""
+        return Ledger(
+            self.traits,
+            self.sizes,
+            self.tokens.__copy__(),
+            self.call_lengths.__copy__(),
+            self.call_bases.__copy__(),
+            self.call_rates.__copy__(),
+            self.call_preambles.__copy__(),
             self.output_tokens,
         )
 
@@ -126,8 +140,11 @@ class Ledger:
         total = known = float(tokens[-1])
         if self.call_lengths:
             added = (preamble - self.call_preambles[-1]) * _PREAMBLE_UNIT * DEFAULT_RATE
-            growth = self._growth(length, context, omitted - added)
-            rates, rate = self._step_rates(length, growth, doubt + abs(added) * SIZE_ERROR)
+            rate, learnt_from = self.rate, sizes[start] - sizes[self.call_lengths[0]]
+            expected = (sizes[length] - sizes[start]) * rate
+            growth = self._growth(context, omitted - added, expected, learnt_from)
+            doubt += abs(added) * SIZE_ERROR
+            rates, rate = self._step_rates(range(start, length), growth, doubt, rate, learnt_from)
         else:
             # Most of a first call may be instructions and tools that we never saw, so it sets no rate.
             rates, rate = (min(DEFAULT_RATE, (context + omitted) / max(1, sizes[length])),) * 4, DEFAULT_RATE
@@ -142,29 +159,26 @@ class Ledger:
         self.output_tokens = output
         return round(growth - (total - known))
 
-    def _growth(self, length: int, context: int, adjustment: float) -> float:
+    def _growth(self, context: int, adjustment: float, expected: float, learnt_from: int) -> float:
         """How much the whole history has grown since the last measured call."""
-        growth = context + adjustment - self.call_bases[-1] - self.tokens[-1]
+        base = self.call_bases[-1]
+        growth = context + adjustment - base - self.tokens[-1]
         if len(self.call_bases) < 2:
             return growth
-        expected = (self.sizes[length] - self.sizes[self.measured]) * self.rate
         # What the last call could not explain may have been one bad report rather than a lasting change.
-        if abs(shift := self.call_bases[-1] - self.call_bases[-2]) > expected / 2 and (
+        if abs(shift := base - self.call_bases[-2]) > expected / 2 and (
             abs(growth + shift - expected) < abs(growth - expected)
         ):
             return growth + shift
         is_doubled = abs(growth - expected - context / 2) < context * _DOUBLED_WITHIN
-        return growth - context / 2 if is_doubled and self._learnt_from > _TRUSTED_BYTES else growth
+        return growth - context / 2 if is_doubled and learnt_from > _TRUSTED_BYTES else growth
 
-    @property
-    def _learnt_from(self) -> int:
-        return self.sizes[self.measured] - self.sizes[self.call_lengths[0]]
-
-    def _step_rates(self, length: int, growth: float, doubt: float) -> tuple[tuple[float, ...], float]:
+    def _step_rates(
+        self, step: range, growth: float, doubt: float, rate: float, learnt_from: int
+    ) -> tuple[tuple[float, ...], float]:
         """Share a step's growth: the tokens a byte for each trait, and the conversation's new rate."""
-        sizes, start, rate = self.sizes, self.measured, self.rate
-        by_trait = [0, 0, 0, 0]
-        for index in range(start, length):
+        sizes, by_trait = self.sizes, [0, 0, 0, 0]
+        for index in step:
             by_trait[self.traits[index]] += sizes[index + 1] - sizes[index]
         text_size, reply_size, media_size, opaque_reply_size = by_trait
         input_size = text_size + media_size
@@ -173,29 +187,33 @@ class Ledger:
             reply_rate = max(0, growth - input_size * input_rate) / (reply_size + opaque_reply_size)
             return (input_rate, reply_rate, input_rate, reply_rate), rate
 
-        reply = self._reply_tokens(growth, reply_size, input_size)
+        reply = self._reply_tokens(growth, reply_size, input_size, rate)
         inputs = expected = input_size * rate
-        most = input_size * _MOST_RATE + (length - start) * _MOST_FRAMING_TOKENS
+        most = input_size * _MOST_RATE + len(step) * _MOST_FRAMING_TOKENS
         if media_size:
-            most += self.traits.count(HAS_MEDIA, start, length) * _MOST_MEDIA_TOKENS
+            most += self.traits.count(HAS_MEDIA, step.start, step.stop) * _MOST_MEDIA_TOKENS
         if input_size and text_size * _LEAST_RATE <= growth - reply <= most:
             # Weigh the measurement against the estimate from size by how uncertain each is.
-            inputs += (growth - reply - expected) / (1 + (doubt / (expected * SIZE_ERROR)) ** 2)
+            relative_doubt = doubt / (expected * SIZE_ERROR)
+            inputs += (growth - reply - expected) / (1 + relative_doubt * relative_doubt)
 
         text = min(text_size * rate, inputs) if media_size else inputs
         rates = (text / (text_size or 1), reply / (reply_size or 1), (inputs - text) / (media_size or 1))
         if text_size and not media_size:
-            remembered = min(self._learnt_from, _RATE_MEMORY_BYTES) + _PRIOR_BYTES
-            rate += (min(rates[0], _MOST_RATE) - rate) * text_size / (text_size + remembered)
+            shown = rates[0] if rates[0] < _MOST_RATE else _MOST_RATE
+            remembered = (
+                learnt_from if learnt_from < _RATE_MEMORY_BYTES else _RATE_MEMORY_BYTES
+            ) + _PRIOR_BYTES
+            rate += (shown - rate) * text_size / (text_size + remembered)
         return rates, rate
 
-    def _reply_tokens(self, growth: float, reply_size: int, input_size: int) -> float:
+    def _reply_tokens(self, growth: float, reply_size: int, input_size: int, rate: float) -> float:
         """How much of a step's growth is the model's own last reply."""
         if not reply_size:
             return 0
-        by_size, output = reply_size * self.rate, self.output_tokens
+        by_size, output = reply_size * rate, self.output_tokens
         if output < by_size / 4:  # unknown, or a stream's opening figure
             return min(by_size * 2, max(by_size / 2, growth * reply_size / (reply_size + input_size)))
-        if growth - output < input_size * self.rate / 2:  # billed reasoning that was not sent back
-            return min(output, max(by_size, growth - input_size * self.rate))
+        if growth - output < input_size * rate / 2:  # billed reasoning that was not sent back
+            return min(output, max(by_size, growth - input_size * rate))
         return output

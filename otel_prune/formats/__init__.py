@@ -11,6 +11,7 @@ from otel_prune.formats.openai_chat import OPENAI_CHAT
 from otel_prune.formats.openai_responses import OPENAI_RESPONSES
 
 _FORMS = (ITEMS, OPENAI_CHAT, OPENAI_RESPONSES, ANTHROPIC)
+_UNTYPED_FORMS = (OPENAI_CHAT, ANTHROPIC)
 _PLAIN_ROLES = ("user", "assistant", *INSTRUCTION_ROLES)
 
 
@@ -18,11 +19,11 @@ def detect(messages: Sequence[Any]) -> Form | None:
     """The history's form, or None if it is not one that we know."""
     all_plain = True
     for message in reversed(messages):
-        named = fields(message)
-        if type(message) is dict and len(named) == 2 and type(named.get("content")) is str:
-            all_plain = all_plain and named.get("role") in _PLAIN_ROLES
+        is_untyped_dict = type(message) is dict and "type" not in message
+        if is_untyped_dict and len(message) == 2 and type(message.get("content")) is str:
+            all_plain = all_plain and message.get("role") in _PLAIN_ROLES
             continue
-        for form in _FORMS:
+        for form in _UNTYPED_FORMS if is_untyped_dict else _FORMS:
             if form.claims(message):
                 return form
         all_plain = all_plain and _is_plain(message)

@@ -18,7 +18,8 @@ _OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "comp
 
 
 def has_signed_block(blocks: object) -> bool:
-    for block in map(fields, parts(blocks)):
+    for block in parts(blocks):
+        block = fields(block)
         if block.get("type") == "redacted_thinking" or block.get("signature"):
             return True
     return False
@@ -73,47 +74,47 @@ class Anthropic(Form):
             yield key
 
     def calls(self, message: Any) -> Sequence[Call]:
-        return [
-            Call(block.get("id"), name_of(block.get("name")), block.get("input"))
-            for _, block in _blocks(message, ("tool_use",))
-        ]
+        calls = []
+        for _, block in _blocks(message, ("tool_use",)):
+            calls.append(Call(block.get("id"), name_of(block.get("name")), block.get("input")))
+        return calls
 
     def results(self, message: Any) -> Sequence[Result]:
-        return [
-            Result(
-                slot,
-                block.get("tool_use_id"),
-                block.get("content"),
-                block.get("status") != "running" and is_clearable(block.get("content")),
-            )
-            for slot, block in _blocks(message, ("tool_result",))
-        ]
+        results = []
+        for slot, block in _blocks(message, ("tool_result",)):
+            content = block.get("content")
+            clearable = block.get("status") != "running" and is_clearable(content)
+            results.append(Result(slot, block.get("tool_use_id"), content, clearable))
+        return results
 
-    def outputs(
-        self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]
-    ) -> tuple[object, ...]:
+    def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:
         try:
-            return tuple([messages[i]["content"][s]["content"] for i, s in zip(indexes, slots, strict=True)])
+            return [messages[i]["content"][s]["content"] for i, s in zip(indexes, slots, strict=True)]
         except TypeError:  # some are SDK objects
             return super().outputs(messages, indexes, slots)
 
-    def clear(self, outgoing: list[Any], edits: Edits) -> None:
-        copy_dict = dict.copy
-        for index, slot, placeholder in zip(*edits, strict=False):
-            try:  # dicts all the way down
-                message = copy_dict(outgoing[index])
-                message["content"] = blocks = [*message["content"]]
-                blocks[slot] = block = copy_dict(blocks[slot])
-                content = block["content"]
-                block["content"] = (
-                    placeholder if type(content) is str else cleared_content(content, placeholder)
-                )
-                outgoing[index] = message
+    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
+        taken: list[object] = []
+        copy, copy_list = dict.copy, list.copy
+        for index, slot, choice in edits:
+            try:  # dicts and a list
+                message = copy(outgoing[index])
+                message["content"] = blocks = copy_list(message["content"])
+                blocks[slot] = block = copy(blocks[slot])
             except TypeError:
-                blocks = list(fields(outgoing[index])["content"])
-                content = cleared_content(fields(blocks[slot])["content"], placeholder)
-                blocks[slot] = replaced(blocks[slot], "content", content)
+                blocks = list(parts(fields(outgoing[index])["content"]))
+                taken.append(output := fields(blocks[slot])["content"])
+                blocks[slot] = replaced(
+                    blocks[slot], "content", cleared_content(output, placeholders[choice])
+                )
                 outgoing[index] = replaced(outgoing[index], "content", blocks)
+                continue
+            taken.append(output := block["content"])
+            block["content"] = (
+                placeholders[choice] if type(output) is str else cleared_content(output, placeholders[choice])
+            )
+            outgoing[index] = message
+        return taken
 
     def is_signed(self, message: Any) -> bool:
         return has_signed_block(fields(message).get("content"))

@@ -3,7 +3,7 @@
 import marshal
 from collections.abc import Hashable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -30,9 +30,8 @@ _WEIGHTLESS = frozenset({*_CACHE_MARKERS, *_CALL_IDS, "signature", "encrypted_co
 _NO_FIELDS: Mapping[str, Any] = {}
 
 
-class Weight(NamedTuple):
-    size: int  # in UTF-8 bytes of text
-    has_media: bool = False  # or anything else whose tokens its size does not tell
+# The size in UTF-8 bytes of text, and whether there is media or anything else whose size hides its tokens.
+Weight = tuple[int, bool]
 
 
 def fields(value: Any) -> Mapping[str, Any]:
@@ -73,7 +72,7 @@ def text_size(text: str) -> int:
 
 def weigh(value: object) -> Weight:
     if isinstance(value, str):
-        return Weight(text_size(value))
+        return text_size(value), False
     size, has_media, pending = 0, False, [value]
     visited: set[object] = set()
     for item in pending:  # which grows as we go, since recursion would limit the depth
@@ -103,7 +102,7 @@ def weigh(value: object) -> Weight:
             elif part is not None and name not in _WEIGHTLESS and (id(item), name) not in visited:
                 visited.add((id(item), name))
                 pending.append(part)
-    return Weight(size, has_media)
+    return size, has_media
 
 
 def _is_media(kind: object, block: Mapping[str, Any]) -> bool:

@@ -14,8 +14,8 @@ INSTRUCTION_ROLES = ("system", "developer")
 # The identity of every system message: its text may change at each call of one conversation.
 INSTRUCTIONS = "instructions"
 
-# For each result to clear: its message's index, its slot there, and its placeholder.
-Edits = tuple[Sequence[int], Iterable[int], Iterable[str]]
+# For each result to clear: its message's index, its slot there, and which of the placeholders it gets.
+Edits = Iterable[tuple[int, int, int]]
 
 
 @dataclass(slots=True)
@@ -59,17 +59,18 @@ class Form(ABC):
     def results(self, message: Any) -> Sequence[Result]: ...
 
     @abstractmethod
-    def clear(self, outgoing: list[Any], edits: Edits) -> None:
-        """Put edited copies in place of messages in `outgoing`, which is our own list."""
+    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
+        """Put edited copies in place of messages in `outgoing`, which is our own list. On the hot path.
 
-    def outputs(
-        self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]
-    ) -> tuple[object, ...]:
+        Returns the `outputs` that it took out.
+        """
+
+    def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:
         """The content of the results in these places. On the hot path, so worth overriding."""
-        return tuple(
+        return [
             {result.slot: result.content for result in self.results(messages[index])}[slot]
             for index, slot in zip(indexes, slots, strict=True)
-        )
+        ]
 
     def weigh(self, value: Any) -> Weight:
         """The weight of a message or of a result's content."""
@@ -94,16 +95,25 @@ class Form(ABC):
         return len(self.results(message))
 
 
-def clear_field(outgoing: list[Any], edits: Edits, name: str, cleared: Callable[[Any, str], Any]) -> None:
+def clear_field(
+    outgoing: list[Any],
+    edits: Edits,
+    placeholders: Sequence[str],
+    name: str,
+    cleared: Callable[[Any, str], Any],
+) -> list[object]:
     """`clear` for forms whose results are whole messages. `cleared` serves all but a dict with text."""
-    indexes, _, placeholders = edits
-    for index, placeholder in zip(indexes, placeholders, strict=False):
+    taken: list[object] = []
+    for index, _, choice in edits:
         message = outgoing[index]
-        if type(message) is dict and type(message[name]) is str:
+        if type(message) is dict and type(output := message[name]) is str:
             outgoing[index] = message = message.copy()
-            message[name] = placeholder
+            message[name] = placeholders[choice]
         else:
-            outgoing[index] = cleared(message, placeholder)
+            output = fields(message)[name]
+            outgoing[index] = cleared(message, placeholders[choice])
+        taken.append(output)
+    return taken
 
 
 def plain_identity(role: object, content: object) -> Hashable:

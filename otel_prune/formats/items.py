@@ -1,11 +1,12 @@
 """The library's own items, for workers that keep their history in no provider's form."""
 
+import copy
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from otel_prune.formats.content import arguments_identity, identity
-from otel_prune.formats.form import Call, Edits, Form, Result, name_of, plain_identity
+from otel_prune.formats.content import Weight, arguments_identity, fields, identity, weigh
+from otel_prune.formats.form import INSTRUCTION_ROLES, Call, Edits, Form, Result, name_of, plain_identity
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,22 @@ class ToolResult:
     content: str | None = None
 
 
+class _Unfrozen:
+    """Becomes a ToolResult once it is filled in, since a frozen one is several times slower to make."""
+
+    call_id: str
+    summary: str
+    content: str | None
+
+
 def _has_summary(result: ToolResult) -> bool:
     return isinstance(result.summary, str) and result.summary.strip() != ""
+
+
+def _role(item: Any) -> object:
+    if isinstance(item, (ToolCall, ToolResult)):
+        return None
+    return item.role if isinstance(item, Message) else fields(item).get("role")
 
 
 class Items(Form):
@@ -64,23 +79,39 @@ class Items(Form):
         has_content = message.content is not None
         return [Result(0, message.call_id, message.content, has_content, _has_summary(message))]
 
-    def outputs(
-        self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]
-    ) -> tuple[object, ...]:
-        return tuple([messages[index].content for index in indexes])
+    def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:
+        return [messages[index].content for index in indexes]
 
-    def clear(self, outgoing: list[Any], edits: Edits) -> None:
-        # Five times as fast as dataclasses.replace, and as true to a subclass's own fields.
-        new, assign = object.__new__, object.__setattr__
-        for index, _, placeholder in zip(*edits, strict=False):
+    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
+        taken: list[object] = []
+        for index, _, choice in edits:
             result = outgoing[index]
-            state, summary = result.__dict__.copy(), result.summary
-            state["content"] = None if isinstance(summary, str) and summary.strip() else placeholder
-            outgoing[index] = copy = new(type(result))
-            assign(copy, "__dict__", state)
+            taken.append(result.content)
+            if type(result) is ToolResult and type(summary := result.summary) is str:
+                outgoing[index] = cleared = _Unfrozen()
+                cleared.call_id = result.call_id
+                cleared.summary = summary
+                cleared.content = None if summary.strip() else placeholders[choice]
+                cleared.__class__ = ToolResult  # type: ignore[assignment]
+            else:  # a subclass may have fields and a constructor of its own
+                outgoing[index] = twin = copy.copy(result)
+                object.__setattr__(twin, "content", None if _has_summary(result) else placeholders[choice])
+        return taken
+
+    def weigh(self, value: Any) -> Weight:
+        if isinstance(value, ToolResult):
+            value = {"summary": value.summary, "content": value.content}
+        elif isinstance(value, ToolCall):
+            value = {"name": value.name, "arguments": value.arguments}
+        elif isinstance(value, Message):
+            value = {"role": value.role, "content": value.content}
+        return weigh(value)
 
     def is_from_model(self, message: Any) -> bool:
-        return isinstance(message, ToolCall) or super().is_from_model(message)
+        return isinstance(message, ToolCall) or _role(message) == "assistant"
+
+    def is_instruction(self, message: Any) -> bool:
+        return _role(message) in INSTRUCTION_ROLES
 
 
 ITEMS = Items()

@@ -72,16 +72,14 @@ class OpenAIChat(Form):
         content = named.get("content")
         return [Result(0, named.get("tool_call_id"), content, is_clearable(content))]
 
-    def outputs(
-        self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]
-    ) -> tuple[object, ...]:
+    def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:
         try:
-            return tuple([messages[index]["content"] for index in indexes])
+            return [messages[index]["content"] for index in indexes]
         except TypeError:  # some are SDK objects
             return super().outputs(messages, indexes, slots)
 
-    def clear(self, outgoing: list[Any], edits: Edits) -> None:
-        clear_field(outgoing, edits, "content", _cleared)
+    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
+        return clear_field(outgoing, edits, placeholders, "content", _cleared)
 
     def is_signed(self, message: Any) -> bool:
         # Gateways carry Claude's thinking in fields of their own.

@@ -29,7 +29,7 @@ def _cleared(item: Any, placeholder: str) -> Any:
         return replaced(item, "output", cleared_content(output, placeholder, "input_text"))
     commands = [  # each keeps its outcome
         replaced(replaced(command, "stderr", ""), "stdout", "" if position else placeholder)
-        for position, command in enumerate(output)
+        for position, command in enumerate(parts(output))
     ]
     return replaced(item, "output", commands)
 
@@ -76,16 +76,14 @@ class OpenAIResponses(Form):
         call_id = item.get("call_id") or item.get("id")
         return [Result(0, call_id, output, clearable and item.get("status") != "in_progress")]
 
-    def outputs(
-        self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]
-    ) -> tuple[object, ...]:
+    def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:
         try:
-            return tuple([messages[index]["output"] for index in indexes])
+            return [messages[index]["output"] for index in indexes]
         except TypeError:  # some are SDK objects
             return super().outputs(messages, indexes, slots)
 
-    def clear(self, outgoing: list[Any], edits: Edits) -> None:
-        clear_field(outgoing, edits, "output", _cleared)
+    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
+        return clear_field(outgoing, edits, placeholders, "output", _cleared)
 
     def is_from_model(self, message: Any) -> bool:
         if (kind := _kind(message)) in ("", "message"):

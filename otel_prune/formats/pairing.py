@@ -11,20 +11,16 @@ _FARTHEST_CALL = 500
 
 
 @dataclass(slots=True)
-class Asked:
-    call: Call
-    message_index: int
-    slot: int
-
-
-@dataclass(slots=True)
 class Pair:
     message_index: int
     result: Result
-    asked: Asked
+    call: Call
+    call_index: int  # of the message; -1 for a result without a call
+    call_slot: int
 
 
-_NEVER_ASKED = Asked(Call(None, "", None), -1, 0)
+_Asked = tuple[Call, int, int]
+_NEVER_ASKED = Call(None, "", None), -1, 0
 
 
 def pair_results(
@@ -42,7 +38,7 @@ def _pair(
     form: Form, messages: Sequence[Any], traits: Sequence[int], start: int, end: int
 ) -> tuple[list[Pair], bool]:
     pairs, has_orphan = [], False
-    waiting: dict[str, list[Asked]] = {}
+    waiting: dict[str, list[_Asked]] = {}
     answered: set[str] = set()
     for index in range(start, end):
         if traits[index] & FROM_MODEL:
@@ -51,14 +47,14 @@ def _pair(
                 if key in answered or key not in waiting:
                     answered.discard(key)
                     waiting[key] = []
-                waiting[key].append(Asked(call, index, slot))
+                waiting[key].append((call, index, slot))
             continue
         for result in form.results(messages[index]):
             key = result.call_id if isinstance(result.call_id, str) else ""
             answered.add(key)
             queue = waiting.get(key) or [_NEVER_ASKED]
-            asked = queue.pop(0) if len(queue) > 1 else queue[0]
-            if asked is _NEVER_ASKED or index - asked.message_index > _FARTHEST_CALL:
-                asked, has_orphan = _NEVER_ASKED, True
-            pairs.append(Pair(index, result, asked))
+            call, call_index, slot = queue.pop(0) if len(queue) > 1 else queue[0]
+            if call_index < 0 or index - call_index > _FARTHEST_CALL:
+                (call, call_index, slot), has_orphan = _NEVER_ASKED, True
+            pairs.append(Pair(index, result, call, call_index, slot))
     return pairs, has_orphan

@@ -69,11 +69,14 @@ class PydanticAI(Form):
             if part.part_kind == "tool-return"
         ]
 
-    def clear(self, outgoing: list[Any], edits: Edits) -> None:
-        for index, slot, placeholder in zip(*edits, strict=False):
+    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
+        taken: list[object] = []
+        for index, slot, choice in edits:
             edited = list(outgoing[index].parts)
-            edited[slot] = replace(edited[slot], content=placeholder)
+            taken.append(_content(edited[slot]))
+            edited[slot] = replace(edited[slot], content=placeholders[choice])
             outgoing[index] = replace(outgoing[index], parts=edited)
+        return taken
 
     def weigh(self, value: Any) -> Weight:
         if not self.claims(value):

@@ -24,11 +24,10 @@ def default_placeholder(tool: str) -> str:
 
 
 def tool_names(conversation: Conversation, form: Form, messages: Sequence[Any]) -> list[str]:
-    tools = conversation.tools
-    return [
-        form.calls(messages[index])[slot].name if index >= 0 else ""
-        for index, slot in zip(tools.call_indexes, tools.call_slots, strict=True)
-    ]
+    names, slots = [], conversation.tools.call_slots
+    for row, index in enumerate(conversation.tools.call_indexes):
+        names.append(form.calls(messages[index])[slots[row]].name if index >= 0 else "")
+    return names
 
 
 class Clearing:
@@ -47,7 +46,7 @@ class Clearing:
 
     def excess(self, form: Form, pair: Pair) -> int:
         """The bytes that clearing this result would save: 0 if it must stay. Raises what `keep` raises."""
-        result, call = pair.result, pair.asked.call
+        result, call = pair.result, pair.call
         if not result.clearable or self.keeps_tool(call.name):
             return 0
         if not call.name and (self.keep or self._kept_tools):
@@ -55,17 +54,18 @@ class Clearing:
         if self.keep and self.keep(call.name, _as_mapping(call.arguments)):
             return 0
         content = result.content
-        size = text_size(content) if isinstance(content, str) else form.weigh(content).size - _BLOCK_SIZE
+        size = text_size(content) if isinstance(content, str) else form.weigh(content)[0] - _BLOCK_SIZE
         if not result.summarised:
             size -= text_size(self._placeholder(pair) if self._summarize else default_placeholder(call.name))
         return size if size > 0 else 0
 
-    def apply(self, conversation: Conversation, form: Form, messages: Sequence[Any]) -> list[Any]:
-        """A new list in which the conversation's cleared results are left out."""
+    def apply(
+        self, conversation: Conversation, form: Form, messages: Sequence[Any]
+    ) -> tuple[list[Any], list[object]]:
+        """A new list in which the conversation's cleared results are left out, and what they held."""
         outgoing, results = list(messages), conversation.results
-        if not (indexes := results.indexes[: conversation.cleared]):
-            return outgoing
-        placeholders: Iterable[str]
+        indexes = results.indexes[: conversation.cleared]
+        choices: Iterable[int]
         if self._summarize:
             pairs = {
                 (p.message_index, p.result.slot): p
@@ -74,14 +74,16 @@ class Clearing:
             placeholders = [
                 self._placeholder(pairs[place]) for place in zip(indexes, results.slots, strict=False)
             ]
+            choices = range(len(placeholders))
         else:
-            by_tool = [default_placeholder(name) for name in tool_names(conversation, form, messages)]
-            placeholders = map(by_tool.__getitem__, results.tools)
-        form.clear(outgoing, (indexes, results.slots, placeholders))
-        return outgoing
+            placeholders = [*map(default_placeholder, tool_names(conversation, form, messages))]
+            choices = results.tools
+        return outgoing, form.clear(
+            outgoing, zip(indexes, results.slots, choices, strict=False), placeholders
+        )
 
     def _placeholder(self, pair: Pair) -> str:
-        call = pair.asked.call
+        call = pair.call
         if self._summarize and not pair.result.summarised:
             try:
                 summary = self._summarize(

@@ -19,7 +19,7 @@ from otel_prune.formats.form import Form
 from otel_prune.planning.call import CallInfo, Route, Step
 from otel_prune.planning.clearing import Clearing, tool_names
 from otel_prune.planning.intake import take_in
-from otel_prune.stores.conversation import Conversation
+from otel_prune.stores.conversation import Conversation, Status
 
 TokenEstimator = Callable[[Sequence[Any], int], int | None]
 SavingsEstimator = Callable[[Sequence[Any], Sequence[int]], int]
@@ -35,6 +35,8 @@ class Planner:
         savings_estimator: SavingsEstimator | None = None,
     ) -> None:
         self._config = config
+        self._is_active = config.mode == "active"
+        self._settings = config.model_dump(include={"protected_tokens", "min_savings", "policy", "mode"})
         self._clearing = clearing
         self._warnings = warnings
         self._token_estimator = token_estimator
@@ -43,26 +45,26 @@ class Planner:
     def plan(
         self, conversation: Conversation, form: Form, messages: Sequence[Any], call: CallInfo, now: float
     ) -> Step:
-        config, status = self._config, conversation.status
-        is_retry = conversation.length == len(messages)
-        is_active = config.mode == "active"
-        intake = take_in(conversation, form, messages, self._clearing, counts_refetches=is_active)
+        config, status, length = self._config, conversation.status, len(messages)
+        is_retry = conversation.length == length
+        refetches, keep_error = take_in(conversation, form, messages, self._clearing, self._is_active)
+        cleared, omitted = conversation.cleared, conversation.omitted
         tariff = tariff_at(call.provider, call.model, config.cache, now)
         model = _digest(call.model)
         route = self._route(conversation, call)
-        facts = self._facts(call, len(messages))
-        facts["omitted_tokens"] = self._known_omitted(conversation, route)
-        facts["refetch_count"] = 0 if route == "nobody" else intake.refetches
+        facts = self._facts(call, length)
+        facts["omitted_tokens"] = self._known_omitted(status, route, omitted)
+        facts["refetch_count"] = 0 if route == "nobody" else refetches
         try:
-            if intake.keep_error:
-                raise intake.keep_error
+            if keep_error:
+                raise keep_error
             evaluation = evaluate(
-                history_len=len(messages),
+                history_len=length,
                 seen=status.seen,
-                protected_tokens=config.protected_tokens,
-                min_savings=config.min_savings,
-                results=conversation.results.indexes[conversation.cleared :],
-                estimators=self._estimators(conversation, messages),
+                protected_tokens=facts["protected_tokens"],
+                min_savings=facts["min_savings"],
+                results=conversation.results.indexes[cleared:],
+                estimators=self._estimators(conversation, messages, cleared),
                 objection=partial(self._objection, conversation, route, model, tariff, now),
                 labels=facts,
             )
@@ -71,19 +73,20 @@ class Planner:
             evaluation = conclude("skip", "error", facts)
 
         if evaluation.decision == "fire":
-            cleared = conversation.cleared + evaluation.candidate_count
-            omitted = conversation.omitted + conversation.savings(conversation.cleared, cleared)
-            conversation.fires = conversation.fires.plus(len(messages), cleared, omitted)
+            omitted += conversation.savings(cleared, cleared + evaluation.candidate_count)
+            cleared += evaluation.candidate_count
+            conversation.fires = conversation.fires.plus(length, cleared, omitted)
             status.carried = 0
             booked = {
-                "omitted_tokens": self._known_omitted(conversation, route),
+                "omitted_tokens": self._known_omitted(status, route, omitted),
                 "correlation_id": os.urandom(8).hex(),
             }
             evaluation = conclude("fire", None, vars(evaluation) | booked)
         elif not is_retry:
             status.carried += evaluation.estimated_savings
 
-        cleared, omitted = (0, 0) if route == "nobody" else (conversation.cleared, conversation.omitted)
+        if route == "nobody":
+            cleared = omitted = 0
         return Step(
             evaluation, route, cleared, omitted, _preamble_size(form, messages, call), model, tariff, now
         )
@@ -108,18 +111,10 @@ class Planner:
         return claude.clearing_edit(keep, spared)
 
     def _facts(self, call: CallInfo, history_len: int) -> dict[str, Any]:
-        config = self._config
-        return {
-            "history_len": history_len,
-            "protected_tokens": config.protected_tokens,
-            "min_savings": config.min_savings,
-            "policy": config.policy,
-            "mode": config.mode,
-            "provider": call.provider,
-            "model": call.model,
-            "agent": call.agent,
-            "conversation_id": call.conversation_id,
-        }
+        facts = self._settings.copy()
+        facts["history_len"], facts["provider"], facts["model"] = history_len, call.provider, call.model
+        facts["agent"], facts["conversation_id"] = call.agent, call.conversation_id
+        return facts
 
     def _route(self, conversation: Conversation, call: CallInfo) -> Route:
         setting, status = self._config.signed_reasoning, conversation.status
@@ -140,13 +135,13 @@ class Planner:
             "server" if setting == "server" and call.can_send_edit and not self._clearing.keep else "nobody"
         )
 
-    def _known_omitted(self, conversation: Conversation, route: Route) -> int:
-        if route == "server" and self._config.mode == "active":
-            return conversation.status.server_omitted  # only the server's own word counts
-        return 0 if route == "nobody" else conversation.omitted
+    def _known_omitted(self, status: Status, route: Route, estimate: int) -> int:
+        if route == "server" and self._is_active:
+            return status.server_omitted  # only the server's own word counts
+        return 0 if route == "nobody" else estimate
 
-    def _estimators(self, conversation: Conversation, messages: Sequence[Any]) -> Estimators:
-        ledger, cleared = conversation.ledger, conversation.cleared
+    def _estimators(self, conversation: Conversation, messages: Sequence[Any], cleared: int) -> Estimators:
+        ledger = conversation.ledger
 
         def savings(count: int) -> int:
             if not self._savings_estimator:
@@ -189,16 +184,16 @@ def _digest(model: str | None) -> int:
 
 def _preamble_size(form: Form, messages: Sequence[Any], call: CallInfo) -> int:
     """The size of what may change between two calls without being part of the conversation."""
-    size = weigh(call.system).size if call.system else 0
+    size = weigh(call.system)[0] if call.system else 0
     for message in messages:
         if not form.is_instruction(message):
             break
-        size += form.weigh(message).size
+        size += form.weigh(message)[0]
     if isinstance(call.tools, (list, tuple)) and call.tools:
         try:
             size += len(
                 json.dumps(call.tools, separators=(",", ":"), default=lambda tool: dict(fields(tool)))
             )
         except (TypeError, ValueError, RecursionError):
-            size += weigh(call.tools).size
+            size += weigh(call.tools)[0]
     return size

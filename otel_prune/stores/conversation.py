@@ -34,14 +34,19 @@ class Results:
     call_digests: bytearray = field(default_factory=bytearray)
     savings: "array[int]" = field(default_factory=lambda: array("I", [0]))  # running total; measured rows
 
-    def copy(self) -> "Results":
+    def for_new_messages(self) -> "Results":
         return Results(
-            self.indexes[:],
-            self.slots[:],
-            self.excess[:],
-            self.tools[:],
-            self.call_digests[:],
-            self.savings[:],
+            self.indexes.__copy__(),
+            self.slots.__copy__(),
+            self.excess.__copy__(),
+            self.tools.__copy__(),
+            self.call_digests.copy(),
+            self.savings,
+        )
+
+    def for_new_usage(self) -> "Results":
+        return Results(
+            self.indexes, self.slots, self.excess, self.tools, self.call_digests, self.savings.__copy__()
         )
 
     def truncate(self, length: int, measured: int) -> None:
@@ -123,9 +128,6 @@ class Status:
     cache_trust: int = 1  # misses to go before we conclude that no prompt cache is in use
     long_cache: bool = False  # cache writes are of the one-hour kind
 
-    def copy(self) -> "Status":
-        return Status(*_status_values(self))
-
 
 _status_values = attrgetter(*Status.__slots__)
 
@@ -143,33 +145,18 @@ class Conversation:
     fires: Fires = field(default_factory=Fires)
     status: Status = field(default_factory=Status)
 
-    def copy(self) -> "Conversation":
-        return Conversation(
-            self.fingerprints,
-            self.anchor,
-            self.revision + 1,
-            self.ledger.copy(),
-            self.results.copy(),
-            self.tools,
-            self.fires,
-            self.status.copy(),
-        )
+    def for_new_messages(self) -> "Conversation":
+        """A copy that shares the columns which only usage changes."""
+        return self._with(self.ledger.for_new_messages(), self.results.for_new_messages())
 
-    def copy_for_booking(self) -> "Conversation":
-        """A cheaper copy, to book a call in: it shares the columns that only new messages change."""
-        rows = self.results
-        results = Results(
-            rows.indexes, rows.slots, rows.excess, rows.tools, rows.call_digests, rows.savings[:]
-        )
+    def for_new_usage(self) -> "Conversation":
+        """A copy that shares the columns which only new messages change."""
+        return self._with(self.ledger.for_new_usage(), self.results.for_new_usage())
+
+    def _with(self, ledger: Ledger, results: Results) -> "Conversation":
+        status = Status(*_status_values(self.status))
         return Conversation(
-            self.fingerprints,
-            self.anchor,
-            self.revision + 1,
-            self.ledger.copy(),
-            results,
-            self.tools,
-            self.fires,
-            self.status.copy(),
+            self.fingerprints, self.anchor, self.revision + 1, ledger, results, self.tools, self.fires, status
         )
 
     @property
@@ -195,12 +182,14 @@ class Conversation:
         return total
 
     def price_measured_results(self) -> None:
-        totals = self.results.savings
-        for row in range(len(totals) - 1, bisect_left(self.results.indexes, self.ledger.measured)):
-            totals.append(totals[-1] + self.ledger.share(self.results.indexes[row], self.results.excess[row]))
+        results, measured = self.results, self.ledger.measured
+        totals, indexes = results.savings, results.indexes
+        while (row := len(totals) - 1) < len(indexes) and indexes[row] < measured:
+            totals.append(totals[-1] + self.ledger.share(indexes[row], results.excess[row]))
 
     def rewind(self, length: int) -> None:
         """Branch off: keep only what was measured and fired within the first `length` messages."""
+        self._unshare()
         self.ledger.rewind(length)
         self.fires = self.fires.within(length)
         self.status.overflowed = self.status.overflowed and length >= self.anchor  # it is no shorter
@@ -209,11 +198,15 @@ class Conversation:
 
     def drop_trailing(self, length: int) -> None:
         """Go on although the last request's later messages, such as a reminder, are gone or changed."""
+        self._unshare()
         self.ledger.drop_trailing(length)
         if length < self.anchor:  # more than the last reply is to be measured again
             self.ledger.output_tokens = 0
         self.fires = self.fires.surviving(length, bisect_left(self.results.indexes, length))
         self._forget_results_from(length)
+
+    def _unshare(self) -> None:
+        self.ledger, self.results = self.ledger.for_new_usage(), self.results.for_new_usage()
 
     def _forget_results_from(self, length: int) -> None:
         self.results.truncate(length, self.ledger.measured)

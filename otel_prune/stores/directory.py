@@ -10,24 +10,19 @@ from otel_prune.formats.form import Form
 from otel_prune.stores.conversation import FINGERPRINT_BYTES, Conversation
 from otel_prune.stores.fingerprints import Fingerprinting, Memos
 from otel_prune.stores.memory import MemoryStore
-from otel_prune.stores.recognition import History, last_turn, match, opening_length, resume
+from otel_prune.stores.recognition import NO_MATCH, History, last_turn, match, opening_length, resume
 from otel_prune.stores.redis import RedisStore
 
 T = TypeVar("T")
 
 
 @dataclass(slots=True)
-class Place:
-    name: str | None
-    key: int | None = None  # in memory; None for a conversation that has yet to be stored there
-    shared_key: str | None = None  # in Redis
-
-
-@dataclass(slots=True)
 class Opened:
-    conversation: Conversation  # a private copy of what is known about the history
-    place: Place
-    replaces: Conversation | None  # what memory held at that place
+    conversation: Conversation  # a private copy of what is known about the history, until it is saved
+    name: str | None
+    key: int | None  # in memory; None for a conversation that has yet to be stored there
+    shared_key: str | None  # in Redis
+    replaces: Conversation | None  # what memory held at that key
     settled: int
     fingerprinting: Fingerprinting
 
@@ -41,45 +36,46 @@ class Directory:
         if self.is_remote:
             self._redis = RedisStore(config.store, ascii((config.mode, sorted(config.keep_tools))), warnings)
 
-    def open(self, name: str | None, form: Form, messages: Sequence[Any]) -> Opened:
+    def open(self, name: str | None, form: Form, messages: Sequence[Any], afresh: bool) -> Opened:
         """A name narrows the search. It does not end it: sub-agents often run under their parent's."""
         opening, redis = opening_length(form, messages), None if name is None else self._redis
-        fingerprinting = Fingerprinting(self._memos, form, messages, opening, portable=redis is not None)
-        history = History(form, messages, fingerprinting.fingerprints, *last_turn(form, messages), opening)
+        fingerprinting = Fingerprinting(self._memos, name, form, messages, opening, redis is not None, afresh)
+        fingerprints, (turn_start, turn_end) = fingerprinting.fingerprints, last_turn(form, messages)
+        history = History(form, messages, fingerprints, turn_start, turn_end, opening)
 
-        place, known, best = Place(name), None, None
-        for key, candidate in self._memory.candidates(name, history.fingerprints, history.turn_start):
-            found = match(candidate, history)
-            if best is None or found > best:
-                place.key, known, best = key if found.continues else None, candidate, found
-        replaces = known
+        key, known, best = None, None, NO_MATCH
+        for its_key, candidate in self._memory.candidates(
+            name, fingerprints, turn_start, fingerprinting.last_key
+        ):
+            if (found := match(candidate, history)) > best:
+                _, _, continues = best = found
+                key, known = its_key if continues else None, candidate
+        replaces, shared_key = known, None
 
         if redis and name is not None:
-            first = history.fingerprints[: opening * FINGERPRINT_BYTES][-FINGERPRINT_BYTES:]
-            place.shared_key = redis.key(name, first)
-            if shared := redis.get(place.shared_key):
+            shared_key = redis.key(name, fingerprints[: opening * FINGERPRINT_BYTES][-FINGERPRINT_BYTES:])
+            if shared := redis.get(shared_key):
                 found = match(shared, history)
-                if known is None or best is None or (found, shared.revision) > (best, known.revision):
+                if known is None or (found, shared.revision) > (best, known.revision):
                     known, best = shared, found
-        return Opened(
-            resume(known, best, history, named=name is not None),
-            place,
-            replaces,
-            history.turn_start if history.turn_end else opening,
-            fingerprinting,
+        conversation, settled = (
+            resume(known, best, history, name is not None),
+            turn_start if turn_end else opening,
         )
+        return Opened(conversation, name, key, shared_key, replaces, settled, fingerprinting)
 
-    def save(self, opened: Opened) -> Place:
-        conversation, place = opened.conversation, opened.place
-        opened.fingerprinting.remember(conversation)
-        place.key = self._memory.put(place.name, place.key, opened.replaces, conversation, opened.settled)
-        if self._redis and place.shared_key:
-            self._redis.put(place.shared_key, conversation)
-        return place
+    def save(self, opened: Opened, taken: list[object]) -> None:
+        """Store the conversation, unless its results, the first of which held `taken`, have been edited."""
+        conversation = opened.conversation
+        outputs_hash = opened.fingerprinting.confirm(conversation, taken)
+        opened.key = self._memory.put(opened.name, opened.key, opened.replaces, conversation, opened.settled)
+        opened.fingerprinting.remember(conversation, outputs_hash, opened.key)
+        if self._redis and opened.shared_key:
+            self._redis.put(opened.shared_key, conversation)
 
-    def amend(self, place: Place, planned: Conversation, change: Callable[[Conversation], T]) -> T:
+    def amend(self, saved: Opened, change: Callable[[Conversation], T]) -> T:
         """Apply `change`, which must call no user code, to the conversation of a call that was planned."""
-        changed, result = self._memory.amend(place.key, planned, change)
-        if self._redis and place.shared_key and changed:
-            self._redis.put(place.shared_key, changed)
+        changed, result = self._memory.amend(saved.key, saved.conversation, change)
+        if self._redis and saved.shared_key and changed:
+            self._redis.put(saved.shared_key, changed)
         return result

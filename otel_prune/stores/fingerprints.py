@@ -3,7 +3,8 @@
 import hashlib
 import marshal
 import struct
-from bisect import bisect_left, bisect_right
+from array import array
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -44,82 +45,102 @@ def _tolerant_fingerprint(key: Hashable) -> bytes:
         return _portable_fingerprint(key)
 
 
+class EditedHistoryError(Exception):
+    """An old result is not what it was at the last call, so the fingerprints that were reused are wrong."""
+
+
 @dataclass(slots=True)
 class _Memo:
+    stored_at: int | None  # its conversation's key in memory
     anchor: int
     fingerprints: bytes
     indexes: Sequence[int]  # of the results that may be cleared
     slots: Sequence[int]
     outputs_hash: int
     others: tuple[int, ...]  # the indexes of the other messages before the anchor that are not the model's
+    others_fingerprints: bytes
 
 
 Memos = OrderedDict[Hashable, _Memo]
-_NO_MEMO = _Memo(0, b"", (), (), 0, ())
+_NO_MEMO = _Memo(None, 0, b"", array("I"), array("H"), hash(()), (), b"")
 
 
 class Fingerprinting:
     """One history's fingerprints, reusing the last call's when a worker hands in the same objects again.
 
     It may have edited some in place, so all that it wrote itself is read again, and so is the end of the
-    history. Only an edit to one of the model's old messages passes unnoticed.
+    history. Only an edit to one of the model's old messages passes unnoticed. Clearing visits most results
+    anyway, so they are checked after it: the fingerprints are provisional until `confirm` has returned.
     """
 
-    __slots__ = ("_form", "_key", "_memo", "_memos", "_messages", "_outputs", "fingerprints")
+    __slots__ = ("_form", "_key", "_memo", "_memos", "_messages", "fingerprints", "last_key")
 
     def __init__(
-        self, memos: Memos, form: Form, messages: Sequence[Any], opening: int, portable: bool
+        self,
+        memos: Memos,
+        name: str | None,
+        form: Form,
+        messages: Sequence[Any],
+        opening: int,
+        portable: bool,
+        afresh: bool,
     ) -> None:
         self._memos, self._form, self._messages = memos, form, messages
-        self._memo = _NO_MEMO
-        self._outputs: tuple[object, ...] = ()
         self._key = memo = None
         if len(messages) > opening + _LEAST_WORTH_REMEMBERING:
-            self._key = (id(messages[opening - 1]), id(messages[opening]), opening, portable)
-            memo = memos.pop(self._key, None)
-        self.fingerprints: bytes = (memo and self._extend(memo, portable)) or _fingerprints(
-            form, messages, portable
-        )
+            self._key = (id(messages[opening - 1]), id(messages[opening]), opening, hash(name))
+            memo = None if afresh else memos.pop(self._key, None)
+        if not (memo and (fingerprints := self._extend(memo, portable))):
+            memo, fingerprints = _NO_MEMO, _fingerprints(form, messages, portable)
+        self._memo, self.fingerprints, self.last_key = memo, fingerprints, memo.stored_at
 
-    def remember(self, conversation: Conversation) -> None:
-        """Call this once the conversation has taken in the history."""
-        if self._key is None or conversation.anchor < _LEAST_WORTH_REMEMBERING:
+    def confirm(self, conversation: Conversation, taken: list[object]) -> int:
+        """Check the results, the first of which held `taken`. Returns a hash of them, to `remember`.
+
+        Raises EditedHistoryError, or whatever reading a result that is one no longer raises.
+        """
+        if self._key is None:
+            return 0
+        form, messages, old, read = self._form, self._messages, self._memo, len(taken)
+        indexes, slots, known = conversation.results.indexes, conversation.results.slots, len(old.indexes)
+        outputs = (*taken, *form.outputs(messages, indexes[read:], slots[read:]))
+        if indexes[:known] == old.indexes and slots[:known] == old.slots:
+            again = outputs[:known]
+        else:
+            again, self._memo = tuple(form.outputs(messages, old.indexes, old.slots)), _NO_MEMO
+        if _hash_of(again) != old.outputs_hash:
+            raise EditedHistoryError
+        return _hash_of(outputs)
+
+    def remember(self, conversation: Conversation, outputs_hash: int, stored_at: int) -> None:
+        anchor, traits, results = conversation.anchor, conversation.ledger.traits, conversation.results
+        if self._key is None or anchor < _LEAST_WORTH_REMEMBERING:
             return
-        indexes, slots = conversation.results.indexes, conversation.results.slots
-        old, anchor, traits = self._memo, conversation.anchor, conversation.ledger.traits
-        if old.anchor > anchor or indexes[: len(old.indexes)] != old.indexes:
-            old = _NO_MEMO
-        done, others = len(old.indexes), old.others
+        old = self._memo if self._memo.anchor <= anchor else _NO_MEMO
+        indexes, others, theirs = results.indexes, old.others, old.others_fingerprints
+        with_results = set(indexes[bisect_left(indexes, old.anchor) :])
         for index in range(old.anchor, anchor):
-            if not traits[index] & FROM_MODEL and bisect_left(indexes, index) == bisect_right(indexes, index):
+            if not traits[index] & FROM_MODEL and index not in with_results:
                 others += (index,)
-        outputs = self._outputs[:done] + self._form.outputs(self._messages, indexes[done:], slots[done:])
-        self._memos[self._key] = _Memo(anchor, self.fingerprints, indexes, slots, _hash_of(outputs), others)
+                theirs += self.fingerprints[index * FINGERPRINT_BYTES : (index + 1) * FINGERPRINT_BYTES]
+        self._memos[self._key] = _Memo(
+            stored_at, anchor, self.fingerprints, indexes, results.slots, outputs_hash, others, theirs
+        )
         if len(self._memos) > _MAX_REMEMBERED:
             with suppress(KeyError):  # another thread got there first
                 self._memos.popitem(last=False)
 
     def _extend(self, memo: _Memo, portable: bool) -> bytes | None:
-        start, end = (memo.anchor - _OVERLAP) * FINGERPRINT_BYTES, memo.anchor * FINGERPRINT_BYTES
-        if len(messages := self._messages) < memo.anchor:
+        messages, first = self._messages, memo.anchor - _OVERLAP
+        if len(messages) < memo.anchor:
             return None
-        # The other messages first, then the end of the history.
         read = _fingerprints(
-            self._form,
-            [*map(messages.__getitem__, memo.others), *messages[memo.anchor - _OVERLAP :]],
-            portable,
+            self._form, [*map(messages.__getitem__, memo.others), *messages[first:]], portable
         )
-        known = [memo.fingerprints[i * FINGERPRINT_BYTES : (i + 1) * FINGERPRINT_BYTES] for i in memo.others]
-        if not read.startswith(b"".join(known) + memo.fingerprints[start:end]):
+        start, end = first * FINGERPRINT_BYTES, memo.anchor * FINGERPRINT_BYTES
+        if not read.startswith(memo.others_fingerprints + memo.fingerprints[start:end]):
             return None
-        try:
-            outputs = self._form.outputs(self._messages, memo.indexes, memo.slots)
-        except (LookupError, TypeError, AttributeError):  # one is a result no longer
-            return None
-        if _hash_of(outputs) != memo.outputs_hash:
-            return None
-        self._memo, self._outputs = memo, outputs
-        return memo.fingerprints[:start] + read[len(known) * FINGERPRINT_BYTES :]
+        return memo.fingerprints[:start] + read[len(memo.others_fingerprints) :]
 
 
 def _hash_of(outputs: tuple[object, ...]) -> int:

@@ -25,8 +25,9 @@ _MAX_CANDIDATES = 4
 class _Entry:
     conversation: Conversation
     used_at: float = 0.0
-    # The prefixes under which it is found.
     calls: int = 0
+    checksum: int = 0  # of its fingerprints, so that the next call need only add the new ones
+    # The prefixes under which it is found.
     tips: list[int] = field(default_factory=list)
     anchors: list[int] = field(default_factory=list)
 
@@ -38,12 +39,21 @@ class MemoryStore:
         self._by_prefix: dict[int, int] = {}
         self._serials = itertools.count()
 
-    def candidates(self, name: str | None, fingerprints: bytes, turn_start: int) -> list[_Candidate]:
-        """The conversations of this name that share the longest prefixes with this history."""
-        key = self._by_prefix.get(_prefixes(name, fingerprints, (turn_start,))[0])
+    def candidates(
+        self, name: str | None, fingerprints: bytes, turn_start: int, likely: int | None
+    ) -> list[_Candidate]:
+        """The conversations of this name that share the longest prefixes with this history.
+
+        `likely` is the key of one of that name, to try first.
+        """
+        key = (
+            self._by_prefix.get(_prefixes(name, fingerprints, (turn_start,))[0]) if likely is None else likely
+        )
         known = self._get(key)
-        if known and known.length == turn_start and fingerprints.startswith(known.fingerprints):
+        if known and _ends_at(known, turn_start, fingerprints):
             return [(key, known)]  # the usual case, and no other can be better
+        if likely is not None:
+            return self.candidates(name, fingerprints, turn_start, None)
         length = len(fingerprints) // FINGERPRINT_BYTES
         near = max(1, turn_start - 1 if turn_start else length - 2)  # where the call before ended
         for lengths in (range(near, length + 1), range(1, near)):
@@ -64,41 +74,52 @@ class MemoryStore:
 
         `settled` is the history's length without its last turn, or its opening's.
         """
-        # The next call may lack a closing reminder, or have the last turn trimmed, so we file it without too.
-        lengths = (settled, new.anchor, max(new.anchor, new.length - 1), new.length)
-        anchor, *tips = _prefixes(name, new.fingerprints, lengths)
-        with self._lock:
+        with self._lock.current:
             if key is None or (present := self._get(key)) is None:
                 key = next(self._serials)
             elif present is not replaces:
                 if present.fingerprints == new.fingerprints:
                     return key  # a twin has stored the same, and may have its usage already
                 key = next(self._serials)
-            entry = self._store(key, new)
-            by_prefix, anchors = self._by_prefix, entry.anchors
-            stale = entry.tips
-            if anchor not in anchors:
-                anchors.append(anchor)
-                entry.calls += 1
-                # For rewinds, keep the latest anchors and those of calls 1, 2, 4, 8 and so on.
-                if (aged := entry.calls - _RECENT_ANCHORS) > 0 and aged.bit_count() > 1:
-                    stale.append(anchors.pop(-_RECENT_ANCHORS - 1))
-            for prefix in stale:
-                if prefix not in anchors and by_prefix.get(prefix) == key:
-                    del by_prefix[prefix]
-            entry.tips = tips
-            by_prefix[anchor] = by_prefix[tips[0]] = by_prefix[tips[1]] = by_prefix[tips[2]] = key
+            entry = self._entries.get(key)
+            if entry and _ends_at(entry.conversation, settled, new.fingerprints):
+                checksum = entry.checksum
+            else:
+                checksum = zlib.crc32(new.fingerprints[: settled * FINGERPRINT_BYTES])
+            self._file(key, self._store(key, new), hash(name), settled, checksum)
         return key
+
+    def _file(self, key: int, entry: _Entry, scope: int, settled: int, checksum: int) -> None:
+        by_prefix, anchors, stale, new = self._by_prefix, entry.anchors, entry.tips, entry.conversation
+        if (anchor := (settled << 32 | checksum) ^ scope) not in anchors:
+            anchors.append(anchor)
+            entry.calls += 1
+            # For rewinds, keep the latest anchors and those of calls 1, 2, 4, 8 and so on.
+            if (aged := entry.calls - _RECENT_ANCHORS) > 0 and aged.bit_count() > 1:
+                stale.append(anchors.pop(-_RECENT_ANCHORS - 1))
+        for prefix in stale:
+            if prefix not in anchors and by_prefix.get(prefix) == key:
+                del by_prefix[prefix]
+        by_prefix[anchor] = key
+        # The next call may lack a closing reminder, or have the last turn trimmed, so we file it without too.
+        entry.tips = tips = []
+        start, end = settled, len(new.fingerprints) // FINGERPRINT_BYTES
+        for length in (new.anchor, end - 1, end) if end - 1 > new.anchor else (new.anchor, end):
+            added = new.fingerprints[start * FINGERPRINT_BYTES : length * FINGERPRINT_BYTES]
+            checksum, start = zlib.crc32(added, checksum), length
+            tips.append(tip := (length << 32 | checksum) ^ scope)
+            by_prefix[tip] = key
+        entry.checksum = checksum
 
     def amend(
         self, key: int | None, planned: Conversation, change: Callable[[Conversation], T]
     ) -> tuple[Conversation | None, T]:
         """Change the conversation as it is now. If it has gone or branched, only a spare copy is changed."""
-        with self._lock:
+        with self._lock.current:
             present = self._get(key)
             if key is None or present is None or not present.fingerprints.startswith(planned.fingerprints):
-                return None, change(planned.copy_for_booking())
-            result = change(changed := present.copy_for_booking())
+                return None, change(planned.for_new_usage())
+            result = change(changed := present.for_new_usage())
             self._entries[key].conversation = changed
         return changed, result
 
@@ -121,6 +142,13 @@ class MemoryStore:
                 if self._by_prefix.get(prefix) == oldest_key:
                     del self._by_prefix[prefix]
         return entries[key]
+
+
+def _ends_at(known: Conversation, length: int, fingerprints: bytes) -> bool:
+    """Whether the known history is the first so many messages of this one."""
+    return len(known.fingerprints) == length * FINGERPRINT_BYTES and fingerprints.startswith(
+        known.fingerprints
+    )
 
 
 def _prefixes(name: str | None, fingerprints: bytes, lengths: Iterable[int]) -> list[int]:

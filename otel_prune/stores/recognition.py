@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from otel_prune.formats.form import FROM_MODEL, Form
 from otel_prune.stores.conversation import FINGERPRINT_BYTES, Conversation
@@ -20,12 +20,9 @@ class History:
     opening: int
 
 
-class Match(NamedTuple):
-    """Orders from worst to best."""
-
-    is_next_call: bool
-    shared: int
-    continues: bool
+# Whether it is the next call, the messages shared, and whether it continues. Orders from worst to best.
+Match = tuple[bool, int, bool]
+NO_MATCH: Match = False, -1, False
 
 
 def opening_length(form: Form, messages: Sequence[Any]) -> int:
@@ -56,8 +53,8 @@ def match(known: Conversation, history: History) -> Match:
     continues = shared == known.length or (shared >= known.anchor and has_new_turn)
     is_next_call = continues and has_new_turn and not _has_earlier_turn(history, shared)
     if not continues and has_new_turn and _is_one_turn_on(known, history, shared):
-        return Match(True, shared, True)
-    return Match(is_next_call, shared, continues)
+        return True, shared, True
+    return is_next_call, shared, continues
 
 
 def _is_one_turn_on(known: Conversation, history: History, shared: int) -> bool:
@@ -78,26 +75,22 @@ def _turns(from_model: Iterable[int]) -> int:
     return sum(bool(is_from_model) for is_from_model, _ in groupby(from_model))
 
 
-def resume(known: Conversation | None, found: Match | None, history: History, *, named: bool) -> Conversation:
+def resume(known: Conversation | None, found: Match, history: History, named: bool) -> Conversation:
     """A private copy of as much of `known` as holds for this history."""
-    length = len(history.messages)
-    if (
-        known is None
-        or found is None
-        or (not found.continues and _starts_again(known, found, history, named))
-    ):
+    _, shared, continues = found
+    if known is None or (not continues and _starts_again(known, shared, history, named)):
         conversation = Conversation(revision=known.revision + 1 if known else 0)
         conversation.status.seen = history.turn_start
     else:
-        conversation = known.copy()
-        if not found.continues:
-            conversation.rewind(found.shared)
+        conversation = known.for_new_messages()
+        if not continues:
+            conversation.rewind(shared)
             conversation.status.seen = min(history.turn_start, known.length)
-        elif length > found.shared:
-            if found.shared < known.length:
-                conversation.drop_trailing(found.shared)
+        elif len(history.messages) > shared:
+            if shared < known.length:
+                conversation.drop_trailing(shared)
             advance(conversation, history.turn_start)
-            if found.shared < known.anchor:
+            if shared < known.anchor:
                 conversation.status.seen = history.turn_start
     conversation.fingerprints = history.fingerprints
     conversation.anchor = history.turn_end or history.opening
@@ -106,16 +99,18 @@ def resume(known: Conversation | None, found: Match | None, history: History, *,
 
 def advance(conversation: Conversation, turn_start: int) -> None:
     """Note what the model has read: what it was billed for, or what it was sent and then answered."""
-    conversation.status.seen = max(conversation.ledger.measured, min(turn_start, conversation.length))
+    billed, sent = conversation.ledger.measured, conversation.length
+    answered = turn_start if turn_start < sent else sent
+    conversation.status.seen = billed if billed > answered else answered
 
 
-def _starts_again(known: Conversation, found: Match, history: History, named: bool) -> bool:
-    if found.shared < max(history.opening, known.status.floor + 1):
+def _starts_again(known: Conversation, shared: int, history: History, named: bool) -> bool:
+    if shared < max(history.opening, known.status.floor + 1):
         return True
-    several_new_turns = _has_earlier_turn(history, found.shared)
-    if not any(map(history.form.is_from_model, history.messages[: found.shared])):
+    several_new_turns = _has_earlier_turn(history, shared)
+    if not any(map(history.form.is_from_model, history.messages[:shared])):
         # Only the opening is shared. That is a compaction, unless this is a twin's first or second call.
-        return named or several_new_turns or (not history.turn_end and found.shared < len(history.messages))
+        return named or several_new_turns or (not history.turn_end and shared < len(history.messages))
     return several_new_turns and len(history.messages) < known.length
 
 

@@ -52,7 +52,7 @@ class RedisStore:
         try:
             return decode(data) if data else None
         except NewerFormatError:
-            with self._lock:
+            with self._lock.current:
                 if len(self._holds_newer_format) >= 1000:
                     self._holds_newer_format.clear()
                 self._holds_newer_format[key] = None
@@ -65,7 +65,7 @@ class RedisStore:
 
     def _attempt(self, command: Callable[[], Any]) -> Any:
         """Run a command unless Redis failed a moment ago, so that an outage costs few calls any time."""
-        with self._lock:
+        with self._lock.current:
             if self._retry_at is not None:
                 if time.monotonic() < self._retry_at:
                     return None
@@ -73,7 +73,7 @@ class RedisStore:
         try:
             result = command()
         except Exception as error:
-            with self._lock:
+            with self._lock.current:
                 is_news, self._retry_at = self._retry_at is None, time.monotonic() + RETRY_AFTER_SECONDS
             if is_news:
                 logger.warning(

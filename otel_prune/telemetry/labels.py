@@ -39,7 +39,7 @@ class LabelCaps:
         return labels
 
     def _admit(self, given: tuple[str | None, ...], mode: str) -> Labels:
-        with self._lock:
+        with self._lock.current:
             is_full = len(self._identities) >= MAX_IDENTITIES
             values = []
             for value, known in zip(given, self._values, strict=True):

@@ -1,4 +1,6 @@
 import copy
+import dataclasses
+import pickle
 
 import pytest
 from anthropic.types import ToolUseBlock
@@ -207,3 +209,28 @@ def test_a_marker_inside_a_search_result_survives():
     assert sent_after_it_ages("anthropic", anthropic_result(content=[found])) == anthropic_result(
         content=[{"type": "text", "text": PLACEHOLDER, "cache_control": HOUR}]
     )
+
+
+def test_a_cleared_item_is_a_tool_result_like_any_other():
+    cleared = Worker(Pruner().session(), "items").run(5000, 9000).messages[2]
+    made = ToolResult("call_1", "ran read")
+    assert (type(cleared), vars(cleared), hash(cleared)) == (ToolResult, vars(made), hash(made))
+    assert pickle.loads(pickle.dumps(cleared)) == made
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        cleared.content = "back"
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_subclass_of_an_item_keeps_its_own_fields(slots):
+    @dataclasses.dataclass(frozen=True, slots=slots)
+    class Timed(ToolResult):
+        seconds: float = 0.0
+
+    task = Worker(Pruner().session(), "items")
+    task.call()
+    task.add(5000)
+    task.history[-1] = Timed("call_1", "ran read", TEXT, 1.5)
+    task.call()
+    request = task.run(9000)
+    assert request.messages[2] == Timed("call_1", "ran read", None, 1.5)
+    assert request.evaluation.omitted_tokens == pytest.approx(5000, rel=0.02)

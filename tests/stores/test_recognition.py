@@ -1,4 +1,6 @@
 import copy
+import dataclasses
+import itertools
 import time
 
 import pytest
@@ -6,7 +8,7 @@ import pytest
 from otel_prune import Pruner
 from otel_prune.stores import memory
 from otel_prune.testing import filler
-from tests.histories import Worker, changed, count_tokens, say
+from tests.histories import ROUNDS, Worker, changed, count_tokens, say
 
 SIZES = [3000, 6000, 500, 5000, 2000, 7000] * 3
 
@@ -283,3 +285,61 @@ def test_notes_that_grow_in_place_are_not_taken_for_tool_output(session):
     left_out = count_tokens(task.history) - count_tokens(request.messages)
     assert request.evaluation.omitted_tokens == pytest.approx(left_out, rel=0.03)
     assert count_tokens(task.history[task.cleared[-1] + 1 :]) >= 8000
+
+
+def spoil(history, index, form, how):
+    """Change an old result of a history in place. Returns a generator that it planted, if any."""
+    holder = history[index]["content"][0] if form == "anthropic" else history[index]
+    unread = (block for block in [{"type": "text", "text": "Still here."}])
+    if how == "message":
+        history[index] = say("user", "A note instead.", form)
+    elif how == "all content":
+        history[index]["output" if form == "responses" else "content"] = unread
+    else:
+        contents = {"other text": filler(2000, 999), "nothing": None, "generator": unread}
+        if form == "items":
+            history[index] = dataclasses.replace(holder, content=contents[how])
+        else:
+            holder["output" if form == "responses" else "content"] = contents[how]
+    return unread
+
+
+@pytest.mark.parametrize("mode", ["active", "shadow"])
+@pytest.mark.parametrize("index", [10, 76], ids=["cleared", "protected"])
+@pytest.mark.parametrize(
+    ("form", "how"),
+    [
+        *itertools.product(ROUNDS, ["message", "other text", "nothing", "generator"]),
+        ("anthropic", "all content"),
+    ],
+)
+def test_an_edit_in_place_is_judged_as_it_is_in_a_history_made_anew(telemetry, form, how, index, mode):
+    requests = []
+    for is_made_anew in (False, True):
+        task = Worker(telemetry.pruner(mode=mode).session(), form)
+        task.run(*[2000] * 40)
+        task.add(2000)
+        if is_made_anew:
+            task.history, earlier = copy.deepcopy(task.history), task.history
+            assert task.history[0] is not earlier[0]
+        unread = spoil(task.history, index, form, how)
+        evaluation = (request := task.session.prepare(task.history)).evaluation
+        assert evaluation.reason != "error"
+        assert len(list(unread)) == 1
+        requests.append(
+            (changed(task.history, request.messages), dataclasses.replace(evaluation, correlation_id=None))
+        )
+    assert requests[0] == requests[1]
+    assert len(telemetry.evaluations) == 2 * 42
+
+
+def test_a_rewind_leaves_the_conversation_that_it_branched_from_as_it_was():
+    pruner = Pruner()
+    parent, branch = Worker(pruner.session()), Worker(pruner.session())
+    parent.run(*SIZES[:12])
+    branch.history, branch.requests = parent.history[:19], parent.requests[:]
+    branch.run(100, 100)
+    parent.run(*SIZES[12:])
+    assert [request.evaluation.omitted_tokens for request in parent.requests] == [
+        request.evaluation.omitted_tokens for request in undisturbed().requests
+    ]

@@ -55,6 +55,16 @@ class BareCopy(Contender):
         return [{**m, "content": "[cleared]"} if m["role"] == "tool" else m for m in self.history]
 
 
+class BareAnthropicCopy(Contender):
+    def __init__(self):
+        self.history, self.round = [say("user", "Task")], ROUNDS["anthropic"]
+
+    def call(self):
+        sent = self.history[:]
+        sent[2::2] = [{**m, "content": [{**m["content"][0], "content": "[cleared]"}]} for m in sent[2::2]]
+        return sent
+
+
 class AgentsTrimmer(Contender):
     def __init__(self):
         self.history, self.round = [say("user", "Task")], ROUNDS["responses"]

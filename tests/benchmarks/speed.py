@@ -2,6 +2,9 @@
 
 import gc
 import json
+import multiprocessing
+import operator
+import random
 import statistics
 import subprocess
 import sys
@@ -17,7 +20,14 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from otel_prune import PruneConfig, Pruner
-from tests.benchmarks.contenders import AgentsTrimmer, BareCopy, LangChainEditor, Ours, PydanticClearer
+from tests.benchmarks.contenders import (
+    AgentsTrimmer,
+    BareAnthropicCopy,
+    BareCopy,
+    LangChainEditor,
+    Ours,
+    PydanticClearer,
+)
 from tests.histories import ROUNDS
 
 CALLS = 41  # timed, centred on the stated size
@@ -41,32 +51,52 @@ def target(label, value, is_met):
         missed.append(label)
 
 
-def median_ms(contender, rounds, warm=True):
-    """`warm` makes every earlier call too, as a pruner with state needs."""
-    while contender.rounds < rounds - CALLS // 2 - 1:
+def brought_to(contender, rounds):
+    """Ours makes every earlier call too, as a pruner with state needs."""
+    while contender.rounds < rounds:
         contender.grow()
-        if warm:
+        if isinstance(contender, Ours):
             contender.call()
-    gc.collect()
+    return contender
+
+
+def median_ms(contender):
     times = []
     for _ in range(CALLS):
         contender.grow()
         started = time.perf_counter()
         sent = contender.call()
         times.append(time.perf_counter() - started)
-    return statistics.median(times) * 1000, sent
+    assert contender.cleared(sent) > contender.rounds * 0.9, f"{type(contender).__name__} was not pruning"
+    return statistics.median(times) * 1000
 
 
-def pruning_ms(makers, rounds, repeats):
-    """Each one's best median. They take turns, so that a busy moment on the machine harms none alone."""
-    times = {name: [] for name in makers}
-    for _ in range(repeats):
-        for name, make in makers.items():
-            contender = make()
-            milliseconds, sent = median_ms(contender, rounds, warm=isinstance(contender, Ours))
-            assert contender.cleared(sent) > rounds * 0.9, f"{name} was not pruning"
-            times[name].append(milliseconds)
-    return {name: min(medians) for name, medians in times.items()}
+def run_heat(makers, rounds, seed, answer):
+    ready = [(name, brought_to(make(), rounds - CALLS // 2 - 1)) for name, make in makers.items()]
+    random.Random(seed).shuffle(ready)
+    gc.collect()
+    answer.send({name: median_ms(contender) for name, contender in ready})
+
+
+def heats(makers, rounds, count):
+    """Each one's time in each heat.
+
+    A shared machine changes speed by the second, so all are made ready before any is timed. Each heat has
+    its own process, so that none inherits the heap that the ones before it left.
+    """
+    forking, results = multiprocessing.get_context("fork"), []
+    for seed in range(count):
+        receiver, sender = forking.Pipe(duplex=False)
+        process = forking.Process(target=run_heat, args=(makers, rounds, seed, sender))
+        process.start()
+        sender.close()
+        results.append(receiver.recv())
+        process.join()
+    return {name: [result[name] for result in results] for name in makers}
+
+
+def median_ratio(numerators, denominators):
+    return statistics.median(map(operator.truediv, numerators, denominators))
 
 
 def compare_with_peers():
@@ -80,24 +110,24 @@ def compare_with_peers():
         "pydantic-ai-harness ClearToolResults": PydanticClearer,
         "LangChain ContextEditingMiddleware": LangChainEditor,
     }
-    print(f"{'ms a call':42}{'200 rounds':>12}{'2,000 rounds':>14}")
-    makers = {**plain, **recording, **peers, "bare copy": BareCopy}
-    short, long = pruning_ms(makers, 200, repeats=7), pruning_ms(makers, 2000, repeats=3)
-    times = {name: (short[name], long[name]) for name in makers}
-    for name in makers:
-        print(f"{name:42}{times[name][0]:12.3f}{times[name][1]:14.3f}")
-    for column, rounds in enumerate((200, 2000)):
-        fastest = min(times[name][column] for name in peers)
-        ratios = {name: fastest / times[name][column] for name in (*plain, *recording)}
-        # That peer reads only OpenAI's items, so OpenAI's forms are the ones held to three times its speed.
-        for label, ours, least in (
-            ("OpenAI forms", list(plain)[:2], 3),
-            ("other forms", list(plain)[2:], 1),
-            ("SDK recording", recording, 1),
-        ):
-            shown = ", ".join(f"{ratios[name]:.1f}" for name in ours)
-            is_met = all(ratios[name] > least for name in ours)
-            target(f"fastest peer / ours > {least}, {label}, {rounds} rounds", shown, is_met)
+    floors = {"bare copy, chat": BareCopy, "bare copy, anthropic": BareAnthropicCopy}
+    ours = {**plain, **recording}
+    for rounds, count in ((200, 25), (2000, 5)):
+        print(f"{f'{rounds:,} rounds':44}{'ms a call':>10}{'fastest peer / this':>21}")
+        trials = heats(peers, rounds, 3)
+        fastest = min(peers, key=lambda name: statistics.median(trials[name]))
+        # The slower peers would stretch each heat to seconds, so they keep the times of their trial.
+        times = heats({**ours, fastest: peers[fastest], **floors}, rounds, count)
+        rows = {
+            name: (statistics.median(ms), median_ratio(group[fastest], ms))
+            for group in (trials, times)
+            for name, ms in group.items()
+        }
+        for name, (milliseconds, ratio) in rows.items():
+            print(f"{name:44}{milliseconds:10.3f}{ratio:21.2f}")
+        for label, names, least in (("no SDK", plain, 3), ("SDK recording", recording, 1)):
+            lowest = min(rows[name][1] for name in names)
+            target(f"fastest peer / our slowest form > {least}, {label}", f"{lowest:.2f}", lowest > least)
 
 
 class ThroughClient(Ours):
@@ -150,21 +180,17 @@ def compare_crowds():
             other.call()
         return lambda: Ours(pruner, "chat")
 
-    times = pruning_ms({crowd: among(crowd) for crowd in (10, 10_000)}, 200, repeats=5)
-    ratio = times[10_000] / times[10]
+    times = heats({crowd: among(crowd) for crowd in (10, 10_000)}, 200, 9)
+    ratio = median_ratio(times[10_000], times[10])
     target("among 10,000 / among 10 conversations", f"{ratio:.2f}", ratio < 1.25)
 
 
 def measure_state(conversations=20):
     pruner = Pruner()
-    median_ms(Ours(pruner, "chat"), 50)  # fills the caches that all conversations share
+    brought_to(Ours(pruner, "chat"), 50)  # fills the caches that all conversations share
     tracemalloc.start()
     for _ in range(conversations):
-        worker = Ours(pruner, "chat")
-        while worker.rounds < 200:
-            worker.grow()
-            worker.call()
-    del worker
+        brought_to(Ours(pruner, "chat"), 200)
     gc.collect()
     ours = tracemalloc.take_snapshot().filter_traces(
         [tracemalloc.Filter(True, "*/otel_prune/*"), tracemalloc.Filter(False, "*/otel_prune/testing/*")]

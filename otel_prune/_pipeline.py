@@ -172,7 +172,7 @@ class Pipeline:
         """Changes no stored conversation unless it returns."""
         opened = self._directory.open(call.conversation_id, form, messages, afresh)
         conversation = opened.conversation
-        step = self._planner.plan(conversation, form, messages, call, time.time())
+        step = self._planner.plan(conversation, form, messages, call, time.time(), opened.instructions)
         prepared = Prepared(messages, call, step.evaluation)
         taken: list[object] = []
         is_applied = self._mode == "active" and step.cleared > 0

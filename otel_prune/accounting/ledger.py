@@ -14,7 +14,7 @@ SIZE_ERROR = 0.25  # the usual relative error of an estimate from size alone
 
 # A step that implies a rate outside these was disturbed by something else, such as dropped reasoning.
 _LEAST_RATE, _MOST_RATE = 1 / 16, 1 / 1.15
-_PREAMBLE_UNIT = 16  # bytes; two bytes a call then count up to a megabyte
+_PREAMBLE_UNIT = 16  # bytes; two bytes a call then follow changes of up to half a megabyte
 _MOST_FRAMING_TOKENS = 50
 _MOST_MEDIA_TOKENS = 20_000
 # The rate is an average in which the default counts as a little text, and all older text as at most this.
@@ -139,7 +139,8 @@ class Ledger:
             return 0
         total = known = float(tokens[-1])
         if self.call_lengths:
-            added = (preamble - self.call_preambles[-1]) * _PREAMBLE_UNIT * DEFAULT_RATE
+            change = (preamble - self.call_preambles[-1] + 32768) % 65536 - 32768  # the column wraps around
+            added = change * _PREAMBLE_UNIT * DEFAULT_RATE
             rate, learnt_from = self.rate, sizes[start] - sizes[self.call_lengths[0]]
             expected = (sizes[length] - sizes[start]) * rate
             growth = self._growth(context, omitted - added, expected, learnt_from)

@@ -43,8 +43,15 @@ class Planner:
         self._savings_estimator = savings_estimator
 
     def plan(
-        self, conversation: Conversation, form: Form, messages: Sequence[Any], call: CallInfo, now: float
+        self,
+        conversation: Conversation,
+        form: Form,
+        messages: Sequence[Any],
+        call: CallInfo,
+        now: float,
+        instructions: Sequence[int] = (),
     ) -> Step:
+        """`instructions` indexes the system messages in mid-history, whose text may have changed."""
         config, status, length = self._config, conversation.status, len(messages)
         is_retry = conversation.length == length
         refetches, keep_error = take_in(conversation, form, messages, self._clearing, self._is_active)
@@ -87,9 +94,11 @@ class Planner:
 
         if route == "nobody":
             cleared = omitted = 0
-        return Step(
-            evaluation, route, cleared, omitted, _preamble_size(form, messages, call), model, tariff, now
-        )
+        preamble_size, sizes = _preamble_size(form, messages, call), conversation.ledger.sizes
+        for index in instructions:
+            if index >= status.floor:
+                preamble_size += form.weigh(messages[index])[0] - (sizes[index + 1] - sizes[index])
+        return Step(evaluation, route, cleared, omitted, preamble_size, model, tariff, now)
 
     def skip(self, reason: Reason | None, call: CallInfo, history_len: int) -> Evaluation:
         """The evaluation of a call that never reached the engine."""

@@ -8,7 +8,7 @@ from otel_prune._config import PruneConfig
 from otel_prune._log import Warnings
 from otel_prune.formats.form import Form
 from otel_prune.stores.conversation import FINGERPRINT_BYTES, Conversation
-from otel_prune.stores.fingerprints import Fingerprinting, Memos
+from otel_prune.stores.fingerprints import Fingerprinting, Memos, later_instructions
 from otel_prune.stores.memory import MemoryStore
 from otel_prune.stores.recognition import NO_MATCH, History, last_turn, match, opening_length, resume
 from otel_prune.stores.redis import RedisStore
@@ -24,6 +24,7 @@ class Opened:
     shared_key: str | None  # in Redis
     replaces: Conversation | None  # what memory held at that key
     settled: int
+    instructions: list[int]  # the indexes of the system messages after the opening
     fingerprinting: Fingerprinting
 
 
@@ -62,7 +63,8 @@ class Directory:
             resume(known, best, history, name is not None),
             turn_start if turn_end else opening,
         )
-        return Opened(conversation, name, key, shared_key, replaces, settled, fingerprinting)
+        instructions = later_instructions(fingerprints, opening, redis is not None)
+        return Opened(conversation, name, key, shared_key, replaces, settled, instructions, fingerprinting)
 
     def save(self, opened: Opened, taken: list[object]) -> None:
         """Store the conversation, unless its results, the first of which held `taken`, have been edited."""

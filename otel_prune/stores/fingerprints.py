@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_prune.formats.content import identity
-from otel_prune.formats.form import FROM_MODEL, Form
+from otel_prune.formats.form import FROM_MODEL, INSTRUCTIONS, Form
 from otel_prune.stores.conversation import FINGERPRINT_BYTES, Conversation
 
 _MAX_REMEMBERED = 1024
@@ -43,6 +43,18 @@ def _tolerant_fingerprint(key: Hashable) -> bytes:
         return struct.pack("=q", hash(key))
     except TypeError:
         return _portable_fingerprint(key)
+
+
+_OF_INSTRUCTIONS = {False: _tolerant_fingerprint(INSTRUCTIONS), True: _portable_fingerprint(INSTRUCTIONS)}
+
+
+def later_instructions(fingerprints: bytes, opening: int, portable: bool) -> list[int]:
+    """The indexes of the system messages after the opening, found without reading any message."""
+    indexes, at, wanted = [], opening * FINGERPRINT_BYTES, _OF_INSTRUCTIONS[portable]
+    while (at := fingerprints.find(wanted, at)) >= 0:
+        indexes.append(at // FINGERPRINT_BYTES)
+        at += FINGERPRINT_BYTES
+    return indexes
 
 
 class EditedHistoryError(Exception):

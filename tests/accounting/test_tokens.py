@@ -5,7 +5,7 @@ from openai.types import CompletionUsage
 from otel_prune import Pruner
 from otel_prune.accounting.usage import read_usage
 from otel_prune.testing import filler
-from tests.histories import Worker, count_tokens, say
+from tests.histories import ROUNDS, Worker, count_tokens, say
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,17 @@ def test_only_a_real_use_of_a_server_tool_hides_the_size_that_was_sent(searches,
     assert (
         read_usage({"input_tokens": 900, "server_tool_use": {"web_search_requests": searches}}).sent == sent
     )
+
+
+@pytest.mark.parametrize("form", ROUNDS)
+@pytest.mark.parametrize("growth", [1000, -100])
+def test_a_system_message_that_changes_in_mid_history_is_not_taken_for_tool_output(form, growth):
+    task = Worker(Pruner().session(), form)
+    task.run(1000)
+    task.history.append(None)
+    for call in range(40):
+        task.history[3] = say("system", filler(5000 + growth * call), form)
+        request = task.run(1000)
+    left_out = count_tokens(task.history) - count_tokens(request.messages)
+    assert left_out > 25_000
+    assert 0.85 * left_out < request.evaluation.omitted_tokens < 1.03 * left_out

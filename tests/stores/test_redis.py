@@ -16,7 +16,7 @@ from otel_prune import PruneConfig, Pruner
 from otel_prune.stores import redis as redis_store
 from otel_prune.stores.encoding import VERSION
 from otel_prune.testing import ScriptedProvider, filler
-from tests.histories import ROUNDS, Worker
+from tests.histories import ROUNDS, Worker, say
 from tests.loops import Loop, chat_loop, reads_for_ever
 from tests.tools import find_tool, free_port
 
@@ -186,3 +186,16 @@ def test_an_event_loops_thread_never_talks_to_redis(server, patient, monkeypatch
     asyncio.run(main())
     assert provider.requests[-1].prompt_tokens < 11_000
     assert threads and threading.main_thread() not in threads
+
+
+def test_a_system_message_that_grows_is_followed_as_it_is_in_memory(server, patient):
+    omitted = []
+    for pruner in (server.pruner(), Pruner()):
+        task = Worker(pruner.session("notes"))
+        task.run(1000)
+        task.history.append(notes := say("system", "Notes."))
+        for call in range(20):
+            notes["content"] += filler(1000, call)
+            task.run(1000)
+        omitted.append(task.requests[-1].evaluation.omitted_tokens)
+    assert omitted[0] == omitted[1] > 0

@@ -40,7 +40,7 @@ current_names: ContextVar[Mapping["Pipeline", str]] = ContextVar("otel_prune.con
 class Prepared:
     """An evaluated call, on its way to the provider."""
 
-    __slots__ = ("_pending", "call", "edit", "evaluation", "history", "is_edited", "messages")
+    __slots__ = ("_pending", "call", "edit", "evaluation", "history", "is_edited", "is_resent", "messages")
 
     def __init__(self, history: Any, call: CallInfo, evaluation: Evaluation) -> None:
         self.history = history
@@ -48,6 +48,7 @@ class Prepared:
         self.evaluation = evaluation
         self.messages = history
         self.is_edited = False  # whether `messages` differs from `history`
+        self.is_resent = False  # it goes in place of a refused request, and gets no retry of its own
         self.edit: dict[str, Any] | None = None  # to add to Anthropic's `context_management`
         # Holds one item until usage is booked; popping it is atomic, so usage is booked once.
         self._pending: list[tuple[Step, Opened] | None] = [None]
@@ -118,7 +119,9 @@ class Pipeline:
 
     def after_refusal(self, prepared: Prepared, refusal: BaseException) -> Prepared | None:
         """The request to send in place of a refused one, if we can make one that may get through."""
-        if self._mode == "off" or getattr(refusal, "status_code", 400) not in (400, 413, 422):
+        if self._mode == "off" or prepared.is_resent:
+            return None
+        if getattr(refusal, "status_code", 400) not in (400, 413, 422):
             return None
         started, text = time.perf_counter(), refusal_text(refusal)
         if _TOO_LONG.search(text):
@@ -139,6 +142,7 @@ class Pipeline:
             retry = self._evaluate(prepared.history, prepared.call)
         else:
             return None
+        retry.is_resent = True
         self._audience.tell_evaluation(retry.evaluation, started)
         return retry
 

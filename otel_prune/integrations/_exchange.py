@@ -49,7 +49,6 @@ class Exchange:
         self._usage_option = UsageOption(
             attachment.servers, f"{client.base_url} {target.call.model}" if may_ask else None
         )
-        self._has_retried = False
         self._unparsed: object = None
 
     def prepare(self) -> None:
@@ -87,8 +86,8 @@ class Exchange:
             return False
         if getattr(error, "status_code", None) is None:
             return False
-        if not self._has_retried and (retry := self._pipeline.after_refusal(self._prepared, error)):
-            self._prepared, self._has_retried = retry, True
+        if retry := self._pipeline.after_refusal(self._prepared, error):
+            self._prepared = retry
             return True
         return self._usage_option.withdraw_after(error)
 

@@ -70,7 +70,6 @@ class ModelCall(ABC):
         self._pipeline = host.pipeline
         self._prepared: Prepared | None = None  # None while the call is not ours to evaluate
         self._usage_option = UsageOption(host.servers, None)
-        self._has_retried = False
 
     @abstractmethod
     def describe(self) -> Description | None:
@@ -171,8 +170,8 @@ class ModelCall(ABC):
         if self._prepared is None:
             return False
         try:
-            if not self._has_retried and (retry := self._pipeline.after_refusal(self._prepared, refusal)):
-                self._prepared, self._has_retried = retry, True
+            if retry := self._pipeline.after_refusal(self._prepared, refusal):
+                self._prepared = retry
                 return True
             option = self._usage_option
             return option.is_asked and self.was_streamed(refusal) and option.withdraw_after(refusal)

@@ -206,6 +206,7 @@ class Conversation:
         self._forget_results_from(length)
 
     def _unshare(self) -> None:
+        """A copy `for_new_messages` needs the other columns to itself too before it forgets anything."""
         self.ledger, self.results = self.ledger.for_new_usage(), self.results.for_new_usage()
 
     def _forget_results_from(self, length: int) -> None:

@@ -45,12 +45,11 @@ class Directory:
         history = History(form, messages, fingerprints, turn_start, turn_end, opening)
 
         key, known, best = None, None, NO_MATCH
-        for its_key, candidate in self._memory.candidates(
-            name, fingerprints, turn_start, fingerprinting.last_key
-        ):
+        likely = fingerprinting.last_key
+        for its_key, candidate in self._memory.candidates(name, fingerprints, turn_start, likely):
             if (found := match(candidate, history)) > best:
-                _, _, continues = best = found
-                key, known = its_key if continues else None, candidate
+                _, _, continues = found
+                key, known, best = its_key if continues else None, candidate, found
         replaces, shared_key = known, None
 
         if redis and name is not None:
@@ -59,10 +58,8 @@ class Directory:
                 found = match(shared, history)
                 if known is None or (found, shared.revision) > (best, known.revision):
                     known, best = shared, found
-        conversation, settled = (
-            resume(known, best, history, name is not None),
-            turn_start if turn_end else opening,
-        )
+        conversation = resume(known, best, history, named=name is not None)
+        settled = turn_start if turn_end else opening
         instructions = later_instructions(fingerprints, opening, redis is not None)
         return Opened(conversation, name, key, shared_key, replaces, settled, instructions, fingerprinting)
 

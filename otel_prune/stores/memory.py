@@ -46,9 +46,8 @@ class MemoryStore:
 
         `likely` is the key of one of that name, to try first.
         """
-        key = (
-            self._by_prefix.get(_prefixes(name, fingerprints, (turn_start,))[0]) if likely is None else likely
-        )
+        if (key := likely) is None:
+            key = self._by_prefix.get(_prefixes(name, fingerprints, (turn_start,))[0])
         known = self._get(key)
         if known and _ends_at(known, turn_start, fingerprints):
             return [(key, known)]  # the usual case, and no other can be better
@@ -90,6 +89,7 @@ class MemoryStore:
         return key
 
     def _file(self, key: int, entry: _Entry, scope: int, settled: int, checksum: int) -> None:
+        """Index the entry by the keys that `_prefixes` makes. `checksum` is of its settled messages."""
         by_prefix, anchors, stale, new = self._by_prefix, entry.anchors, entry.tips, entry.conversation
         if (anchor := (settled << 32 | checksum) ^ scope) not in anchors:
             anchors.append(anchor)
@@ -146,9 +146,8 @@ class MemoryStore:
 
 def _ends_at(known: Conversation, length: int, fingerprints: bytes) -> bool:
     """Whether the known history is the first so many messages of this one."""
-    return len(known.fingerprints) == length * FINGERPRINT_BYTES and fingerprints.startswith(
-        known.fingerprints
-    )
+    ours = known.fingerprints
+    return len(ours) == length * FINGERPRINT_BYTES and fingerprints.startswith(ours)
 
 
 def _prefixes(name: str | None, fingerprints: bytes, lengths: Iterable[int]) -> list[int]:

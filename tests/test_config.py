@@ -156,3 +156,9 @@ def test_check_reports_an_error_without_a_traceback(tmp_path):
 def test_check_spells_out_what_the_terminal_cannot_show(manifest, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert "m\\xe9moire" in check(manifest('prune_keep_tools = ["mémoire"]')).stdout
+
+
+def test_check_refuses_a_store_that_a_pruner_would(manifest):
+    result = check(manifest('prune_store = "redis://127.0.0.1:notaport"'))
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "the Redis URL has a bad host, port" in result.stderr

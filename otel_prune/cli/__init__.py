@@ -7,7 +7,7 @@ import typer
 
 from otel_prune._config import ConfigError
 from otel_prune._extras import MissingExtraError
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
 from otel_prune.cli.check import check
 from otel_prune.cli.dashboards import dashboards
 from otel_prune.cli.demo import demo

@@ -10,8 +10,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from otel_prune._log import Warnings
 from otel_prune._manifest import resolve
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
+from otel_prune.stores.directory import Directory
 
 
 def check(
@@ -21,6 +23,7 @@ def check(
 ) -> None:
     """Print the settings that these manifests and the environment give, and where each comes from."""
     config, origins = resolve(manifests or [])
+    Directory(config, Warnings())  # connects to nothing, but refuses a store that a Pruner would
     table = Table("setting", "value", "from", box=None, pad_edge=False)
     for field, value in config.model_dump(mode="json").items():
         shown = _without_secrets(value) if field == "store" else value

@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
 
 # What users get of dashboards/. The wheel holds the same paths under otel_prune/_dashboards.
 SHIPPED = ("compose.yaml", "collector", "grafana", "prometheus", "tempo")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
 
 
 def demo(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
+from otel_prune.replay.sources import STANDARD_INPUT
 
 if TYPE_CHECKING:
     from otel_prune.replay.report import Report
@@ -57,7 +58,9 @@ def replay(
     page = Page() if html else None
 
     with closing(Progress(Console(stderr=True))) as progress:
-        report = replay_paths(paths or [Path("-")], config, progress, sweep=sweep, charts=page is not None)
+        report = replay_paths(
+            paths or [STANDARD_INPUT], config, progress, sweep=sweep, charts=page is not None
+        )
 
     try:
         _print(report, json)

@@ -10,7 +10,7 @@ from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Reso
 
 from otel_prune import Pruner
 from otel_prune._extras import require
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
 from otel_prune.demo.figures import measure
 from otel_prune.demo.otlp import Collector
 from otel_prune.demo.problem import DemoError

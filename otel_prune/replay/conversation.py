@@ -14,6 +14,11 @@ _REWIND_ALLOWANCE = 20_000
 _REWIND_ALLOWANCE_PER_MESSAGE = 2
 
 
+def run_name(number: int) -> str:
+    """The thread name of a file's first run, second run and so on."""
+    return MAIN_THREAD if number == 1 else f"run {number}"
+
+
 @dataclass(slots=True)
 class Call:
     history_len: int

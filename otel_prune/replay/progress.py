@@ -7,7 +7,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TextColumn, TimeElapsed
 from rich.progress import Progress as RichProgress
 from rich.table import Column
 
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
 
 _SECONDS_BETWEEN_DRAWS = 0.1
 

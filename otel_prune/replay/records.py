@@ -3,7 +3,8 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import Any, BinaryIO, NamedTuple
 
 from otel_prune._text_files import encoding_of
@@ -13,6 +14,7 @@ MAX_BYTES = 10**9
 MAX_DEPTH = 200
 
 _CHUNK_BYTES = 1 << 20
+_LINES_AHEAD = 4
 _COMPRESSED = {b"\x1f\x8b": "gzip -dc", b"\x28\xb5\x2f\xfd": "zstd -dc", b"PK\x03\x04": "unzip -p"}
 # Joined files bring their byte order marks along, and a crash can leave a run of NULs.
 _PADDING = re.compile(r"[\s\ufeff\x00\x1a]*")
@@ -38,15 +40,19 @@ def read_records(
 ) -> Iterator[Record]:
     """JSON Lines are read a line at a time; JSON that is spread over several lines is read whole."""
     text = _as_text(stream, on_read)
-    lines = ((number, line) for number, line in enumerate(text, 1) if not _PADDING.fullmatch(line))
+    lines = _filled(text, 1)
     number, line = next(lines, (0, ""))
     if not line:
         return
     try:
         first = list(_values(line, number))
-    except _NotJsonError:
-        yield from _values(line + text.read(), number)
-        return
+    except _NotJsonError as error:
+        ahead = list(islice(text, _LINES_AHEAD))
+        if not _are_records(ahead):
+            yield from _values("".join([line, *ahead, text.read()]), number)
+            return
+        problems.damaged(number, error.cause)  # a banner, or what `tail -c` left of a record
+        first, lines = [], _filled(chain(ahead, text), number + 1)
     del line  # it may be the whole file
     yield from first
     for number, line in lines:
@@ -57,6 +63,19 @@ def read_records(
                 problems.damaged(number, error.cause)
             else:
                 problems.unfinished(number)
+
+
+def _filled(lines: Iterable[str], first_number: int) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(lines, first_number) if not _PADDING.fullmatch(line))
+
+
+def _are_records(lines: list[str]) -> bool:
+    """Whether each is a whole object. Inside one document, commas would stand between them."""
+    try:
+        values = [record.value for number, line in _filled(lines, 1) for record in _values(line, number)]
+    except TranscriptError:
+        return False
+    return len(values) > 1 and all(isinstance(value, dict) for value in values)
 
 
 class _MeteredStream(io.RawIOBase):

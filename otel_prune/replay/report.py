@@ -8,7 +8,7 @@ from otel_prune import PruneConfig
 from otel_prune._claude import binds_thinking
 from otel_prune.replay.figures import Figures
 from otel_prune.replay.problems import Problem
-from otel_prune.replay.sweep import Trial, cheapest
+from otel_prune.replay.sweep import SWEPT, Trial, cheapest
 from otel_prune.replay.timeline import Timeline
 
 MAX_CHARTED = 100
@@ -78,12 +78,5 @@ class Report:
 
     def recommended(self) -> dict[str, int | str]:
         """The cheapest trial, as manifest keys."""
-        best = self.best.config
-        keys: dict[str, int | str] = {
-            "prune_protected_tokens": best.protected_tokens,
-            "prune_min_savings": best.min_savings,
-            "prune_policy": best.policy,
-        }
-        if self.sweep_needs_server:
-            keys["prune_signed_reasoning"] = best.signed_reasoning
-        return keys
+        names = (*SWEPT, "signed_reasoning") if self.sweep_needs_server else SWEPT
+        return {f"prune_{name}": getattr(self.best.config, name) for name in names}

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 from itertools import product
+from typing import get_args
 
 from otel_prune import PruneConfig
+from otel_prune._config import Policy
 from otel_prune.replay.figures import Figures
 
-POLICIES = ("threshold", "payback")
+SWEPT = ("protected_tokens", "min_savings", "policy")
 
 _SMALLEST_STEP = 2000
 _THRESHOLDS = (4096, 16384, 65536)
@@ -34,7 +36,7 @@ def configs_to_try(present: PruneConfig) -> list[PruneConfig]:
                 "signed_reasoning": signed,
             }
         )
-        for protected_tokens, min_savings, policy in product(budgets, thresholds, POLICIES)
+        for protected_tokens, min_savings, policy in product(budgets, thresholds, get_args(Policy))
     ]
 
 
@@ -51,5 +53,4 @@ def cheapest(trials: list[Trial], present: PruneConfig) -> Trial:
 
 
 def _changes(trial: Trial, present: PruneConfig) -> int:
-    swept = ("protected_tokens", "min_savings", "policy")
-    return sum(getattr(trial.config, name) != getattr(present, name) for name in swept)
+    return sum(getattr(trial.config, name) != getattr(present, name) for name in SWEPT)

@@ -103,6 +103,24 @@ def test_a_damaged_line_is_named_and_the_rest_replayed(
     assert report["total"]["input_tokens"] == RUN_TOKENS
 
 
+@pytest.mark.parametrize("opening", ["Session log", '{"type": "user", "mess', 'age": "cut"}}', "[", "{"])
+def test_a_damaged_first_line_costs_only_that_line(replay_json: ReplayJson, opening: str) -> None:
+    report = replay_json(stdin=f"\n{opening}\n\n{RUN}junk\n", exit_code=1)
+    assert [problem["line"] for problem in report["problems"]] == [2, 17]
+    assert report["total"]["input_tokens"] == RUN_TOKENS
+
+
+@pytest.mark.parametrize("key", ["system", "instructions", "tools"])
+def test_what_a_request_sends_beside_its_messages_is_paid_for_at_each_call(
+    replay_json: ReplayJson, key: str
+) -> None:
+    bare = replay_json(stdin=json.dumps({"messages": chat_run(6)}))["total"]
+    full = replay_json(stdin=json.dumps({"messages": chat_run(6), key: ["x" * 35_000]}))["total"]
+    for scenario in ("unpruned", "pruned"):
+        added = full["tokens"][scenario] - bare["tokens"][scenario]
+        assert added == pytest.approx(10_000 * bare["estimated_calls"], rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

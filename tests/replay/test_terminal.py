@@ -112,3 +112,12 @@ def test_a_bad_manifest_stops_the_command_before_any_replay(replay: Replay) -> N
     Path("agent.toml").write_text("[compaction]\nprune_protected_turns = 3\n")
     with pytest.raises(ConfigError, match=r"agent\.toml"):
         replay("--manifest", "agent.toml", "missing.jsonl")
+
+
+def test_no_row_of_a_sweep_that_assumes_the_server_is_called_yours(replay: Replay) -> None:
+    def marked(run):
+        rows = replay("--sweep", stdin=as_lines(run)).stdout.splitlines()
+        return [row for row in rows if row.split()[-1:] == ["yours"]]
+
+    assert len(marked(claude_run(12))) == 1
+    assert marked(claude_run(12, model=BINDING_MODEL)) == []

@@ -6,6 +6,7 @@ from otel_prune import PruneConfig
 from otel_prune.replay.conversation import Json
 from otel_prune.replay.figures import Figures, Pair
 from otel_prune.replay.report import Report
+from otel_prune.replay.sweep import SWEPT
 
 
 def as_json(report: Report) -> str:
@@ -28,8 +29,7 @@ def as_json(report: Report) -> str:
 
 
 def _settings(config: PruneConfig) -> Json:
-    names = ("protected_tokens", "min_savings", "policy", "signed_reasoning")
-    return {f"prune_{name}": getattr(config, name) for name in names}
+    return {f"prune_{name}": getattr(config, name) for name in (*SWEPT, "signed_reasoning")}
 
 
 def _figures(figures: Figures) -> Json:

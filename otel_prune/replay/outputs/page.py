@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 from otel_prune._extras import require
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
 from otel_prune.replay.conversation import Json
 from otel_prune.replay.outputs import wording
 from otel_prune.replay.report import Replayed, Report

@@ -7,7 +7,7 @@ from textwrap import fill
 from rich.console import Console
 from rich.text import Text
 
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
 from otel_prune.replay.figures import Figures
 from otel_prune.replay.outputs import wording
 from otel_prune.replay.report import Report

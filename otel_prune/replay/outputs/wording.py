@@ -3,10 +3,10 @@
 import json
 
 from otel_prune import PruneConfig
-from otel_prune.cli._terminal import plain
+from otel_prune._terminal import plain
 from otel_prune.replay.figures import Figures, Pair
 from otel_prune.replay.report import Replayed, Report
-from otel_prune.replay.sweep import Trial, is_present
+from otel_prune.replay.sweep import SWEPT, Trial, is_present
 
 _MAX_NAME = 80
 
@@ -75,7 +75,7 @@ def models(conversation: Replayed) -> str:
 
 
 def settings(config: PruneConfig) -> str:
-    names = ["protected_tokens", "min_savings", "policy"]
+    names = [*SWEPT]
     if config.signed_reasoning != "skip":
         names.append("signed_reasoning")
     return ", ".join(f"{field}={getattr(config, field)}" for field in names)
@@ -96,7 +96,8 @@ def verdict(total: Figures) -> str:
 
 
 def marks(trial: Trial, report: Report) -> list[str]:
-    return ["best"] * (trial is report.best) + ["yours"] * is_present(trial, report.config)
+    is_yours = is_present(trial, report.config) and not report.sweep_needs_server
+    return ["best"] * (trial is report.best) + ["yours"] * is_yours
 
 
 def sweep_verdict(report: Report) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
-from otel_prune.replay.conversation import MAIN_THREAD, Conversation, Json, Thread
+from otel_prune.replay.conversation import Conversation, Json, Thread, run_name
 from otel_prune.replay.problems import FileProblems
 from otel_prune.replay.records import Record
 from otel_prune.replay.transcripts.fields import as_count, as_object, as_objects, as_text, as_time
@@ -36,7 +36,7 @@ def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversa
             if trajectory is not root or _is_sub_agent(root):
                 name = f"sub-agent {next(sub_agents)}"
             else:
-                name = MAIN_THREAD if (number := next(runs)) == 1 else f"run {number}"
+                name = run_name(next(runs))
             steps = list(_sound_steps(trajectory, name, line, problems))
             model = as_text(as_object(trajectory.get("agent")).get("model_name"))
             yield from _read_steps(steps, model, Thread(name))

@@ -1,9 +1,11 @@
 """Plain OpenAI Chat, Responses or Anthropic messages: an array, a request body, or one message a line."""
 
+import json
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import accumulate, groupby, islice
 
-from otel_prune.replay.conversation import MAIN_THREAD, Conversation, Json, Thread
+from otel_prune.formats.content import identity
+from otel_prune.replay.conversation import Conversation, Json, Thread, run_name
 from otel_prune.replay.problems import FileProblems
 from otel_prune.replay.records import Record
 from otel_prune.replay.transcripts.fields import as_object, as_text, as_usage
@@ -11,6 +13,8 @@ from otel_prune.replay.transcripts.fields import as_object, as_text, as_usage
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 # What a saved response object has beside its message.
 _NEVER_SENT = ("usage", "model", "stop_reason", "stop_sequence")
+# What a request sends beside its messages.
+_PREAMBLE = ("system", "instructions", "tools")
 
 
 def is_message(value: object) -> bool:
@@ -31,10 +35,29 @@ def recognises(value: object) -> bool:
 
 
 def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
-    for number, (request, messages) in enumerate(_runs(records), 1):
-        thread = Thread(MAIN_THREAD if number == 1 else f"run {number}")
-        _read_messages(messages, request, thread, problems)
+    threads: list[Thread] = []
+    # Each request that no later one has extended yet, by a digest of its messages: its thread and model.
+    requests: dict[int, tuple[Thread, str | None]] = {}
+    for request, messages in _runs(records):
+        model, digests = as_text(request.get("model")), _running_digests(request)
+        if known := next((n for n in range(len(digests) - 2, 0, -1) if digests[n] in requests), 0):
+            thread, answering = requests.pop(digests[known])
+            _read_messages(islice(enumerate(messages, 1), known, None), answering, thread, problems)
+        else:
+            threads.append(thread := Thread(run_name(len(threads) + 1)))
+            if preamble := [request[key] for key in _PREAMBLE if request.get(key)]:
+                thread.add({"role": "system", "content": json.dumps(preamble, ensure_ascii=False)})
+            _read_messages(enumerate(messages, 1), model, thread, problems)
+        if request:
+            requests[digests[-1]] = thread, model
+    for thread in threads:
         yield from thread.conversations()
+
+
+def _running_digests(request: Json) -> list[int]:
+    """One for no message, one for the first, one for the first two and so on."""
+    identities = map(identity, _history(request))
+    return list(accumulate(identities, lambda digest, message: hash((digest, message)), initial=0))
 
 
 def _history(value: object) -> list[object]:
@@ -53,10 +76,11 @@ def _runs(records: Iterable[Record]) -> Iterator[tuple[Json, Iterable[Record]]]:
             yield as_object(value), (Record(line, message) for message in _history(value))
 
 
-def _read_messages(messages: Iterable[Record], request: Json, thread: Thread, problems: FileProblems) -> None:
-    model = as_text(request.get("model"))
+def _read_messages(
+    numbered: Iterable[tuple[int, Record]], model: str | None, thread: Thread, problems: FileProblems
+) -> None:
     in_response = False
-    for number, (line, message) in enumerate(messages, 1):
+    for number, (line, message) in numbered:
         if fault := _fault(message):
             problems.damaged(line, f"entry {number} {fault}")
             continue

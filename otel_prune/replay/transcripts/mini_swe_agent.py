@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from otel_prune.replay.conversation import MAIN_THREAD, Conversation, Json, Thread
+from otel_prune.replay.conversation import Conversation, Json, Thread, run_name
 from otel_prune.replay.problems import FileProblems
 from otel_prune.replay.records import Record
 from otel_prune.replay.transcripts.fields import as_object, as_objects, as_text, as_time, as_usage
@@ -22,7 +22,7 @@ def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversa
             continue
         config = as_object(as_object(as_object(trajectory).get("info")).get("config"))
         model = as_text(as_object(config.get("model")).get("model_name"))
-        thread = Thread(MAIN_THREAD if number == 1 else f"run {number}")
+        thread = Thread(run_name(number))
         for index, message in enumerate(messages, 1):
             if not isinstance(message, dict):
                 problems.damaged(line, f"entry {index} is not a message")

@@ -37,3 +37,11 @@ def test_a_saved_anthropic_response_brings_its_usage() -> None:
     (conversation,) = read([CHAT[0], reply | {"model": "claude-haiku-4-5", "usage": {"input_tokens": 9}}])
     assert outline(conversation) == [(1, 9)]
     assert conversation.branches[0].messages[1] == reply
+
+
+def test_a_log_of_successive_requests_is_one_run_for_each_conversation() -> None:
+    ours, theirs = chat_run(3), [{"role": "user", "content": "Another task"}, *chat_run(3)[1:]]
+    log = [{"model": f"m{end}", "messages": run[:end]} for end in (1, 3, 5, 7) for run in (ours, theirs)]
+    conversations = read(*log)
+    assert [each.branches[0].messages for each in conversations] == [ours, theirs]
+    assert [call.model for call in conversations[0].own_calls()] == ["m1", "m3", "m5"]

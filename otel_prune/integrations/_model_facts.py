@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from otel_prune import _claude as claude
-from otel_prune._config import PruneConfig
-from otel_prune._reports import Reason
 from otel_prune.formats.content import fields, parts
 from otel_prune.integrations._dialect import model_names, provider_name
+from otel_prune.planning.call import CallInfo
 
 # A word in a framework's name for a provider, and OpenTelemetry's name for it. The first match wins.
 _BY_WORD = {
@@ -42,20 +40,21 @@ def standard_provider(name: object, client: object = None) -> str | None:
     return provider_name(client, by_name) or None
 
 
-def obstacle(settings: Mapping[str, Any], config: PruneConfig) -> Reason | None:
-    """Why a call with these settings cannot be pruned, whatever its messages."""
+def with_settings(call: CallInfo, settings: Mapping[str, Any]) -> CallInfo:
+    """The call, with why these settings rule out pruning, and the models that they let it fall back to."""
     extra_body = fields(settings.get("extra_body"))
     given = {name: value for name, value in {**settings, **extra_body}.items() if value}
     if any(name in ("conversation", "thread") or name.endswith(_SERVER_HISTORY) for name in given):
-        return "server_side_history"
+        return call._replace(unprunable="server_side_history")
     if "messages" in extra_body or "input" in extra_body:  # these would replace what we send
-        return "unsupported_request"
-    # A gateway sends the same messages to each model that it falls back to.
-    names = model_names(
-        [extra_body], *(value for name, value in given.items() if name.endswith(_FALLBACK_LISTS))
-    )
-    binds = any(claude.binds_thinking(name, False) for name in names)
-    return "signed_reasoning" if binds and config.signed_reasoning != "ignore" else None
+        return call._replace(unprunable="unsupported_request")
+    lists = (value for name, value in given.items() if name.endswith(_FALLBACK_LISTS))
+    return call._replace(fallbacks=model_names([extra_body], *lists))
+
+
+def is_a(model: object, class_name: str) -> bool:
+    """Provider packages are optional, and slow to import."""
+    return any(base.__name__ == class_name for base in type(model).__mro__)
 
 
 def holds_models(model: object, *kinds: type) -> bool:

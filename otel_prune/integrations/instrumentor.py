@@ -7,13 +7,16 @@ import os
 from collections.abc import Callable, Collection
 from typing import Any
 
-from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
-
 from otel_prune._config import PruneConfig
+from otel_prune._extras import require
 from otel_prune._manifest import MANIFEST_VARIABLE, resolve
 from otel_prune._pruner import Pruner
 from otel_prune.integrations._exchange import Attachment
 from otel_prune.integrations.clients import BASE_CLIENTS, DIALECTS, pruning
+
+require("opentelemetry.instrumentation.instrumentor", "instrument")
+
+from opentelemetry.instrumentation.instrumentor import BaseInstrumentor  # noqa: E402
 
 __all__ = ["PruneInstrumentor"]
 

@@ -13,7 +13,13 @@ from otel_prune.formats.content import fields, parts
 from otel_prune.formats.langchain import LANGCHAIN
 from otel_prune.integrations._dialect import Report
 from otel_prune.integrations._model_call import Description, Host, ModelCall
-from otel_prune.integrations._model_facts import holds_models, obstacle, standard_provider, usage_report
+from otel_prune.integrations._model_facts import (
+    holds_models,
+    is_a,
+    standard_provider,
+    usage_report,
+    with_settings,
+)
 from otel_prune.integrations._stand_ins import StandIn
 from otel_prune.planning.call import CallInfo
 
@@ -155,14 +161,14 @@ class _Call(ModelCall):
             config.get("configurable", {}).get("thread_id"),
             tools=settings.get("tools"),
             form=LANGCHAIN,
-            can_send_edit=_is_a(model, "ChatAnthropic")
+            can_send_edit=is_a(model, "ChatAnthropic")
             and "context_management" not in fields(settings["extra_body"])
             and claude.accepts_edit(settings["context_management"]),
-            unprunable=obstacle(settings, self._pipeline.config),
         )
+        call = with_settings(call, settings)
         if type(self._messages) is not list or not all(map(LANGCHAIN.claims, self._messages)):
             call = call._replace(unprunable="unsupported_request")
-        is_silent = _is_a(model, "BaseChatOpenAI") and own.get("stream_usage") is None
+        is_silent = is_a(model, "BaseChatOpenAI") and own.get("stream_usage") is None
         is_ours_to_ask = is_silent and "stream_options" not in settings and "stream_usage" not in settings
         return Description(self._messages, call, str(own.get("openai_api_base")) if is_ours_to_ask else None)
 
@@ -189,16 +195,11 @@ class _Call(ModelCall):
         return "token_usage" not in outcome.response_metadata
 
 
-def _is_a(model: object, class_name: str) -> bool:
-    """Provider packages are optional, and slow to import."""
-    return any(base.__name__ == class_name for base in type(model).__mro__)
-
-
 def _chosen(runnable: Any, config: RunnableConfig) -> Any:
     """What a model that is configurable at run time turns into under this config."""
     if isinstance(runnable, DynamicRunnable):
         return runnable.prepare(config)[0]
-    return runnable._model(config) if _is_a(runnable, "_ConfigurableModel") else runnable
+    return runnable._model(config) if is_a(runnable, "_ConfigurableModel") else runnable
 
 
 def _chat_model(runnable: Any, config: RunnableConfig) -> tuple[object, dict[str, Any]]:

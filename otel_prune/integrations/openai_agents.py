@@ -21,7 +21,7 @@ from otel_prune.formats.content import fields
 from otel_prune.formats.openai_responses import OpenAIResponses
 from otel_prune.integrations._dialect import Report
 from otel_prune.integrations._model_call import Description, Host, ModelCall
-from otel_prune.integrations._model_facts import holds_models, obstacle, standard_provider
+from otel_prune.integrations._model_facts import holds_models, standard_provider, with_settings
 from otel_prune.integrations._stand_ins import StandIn
 from otel_prune.planning.call import CallInfo
 
@@ -206,8 +206,8 @@ class _Call(ModelCall):
             system=given["system_instructions"],
             tools=[*map(_tool_schema, given["tools"]), *map(_handoff_schema, given["handoffs"])],
             form=_AGENT_ITEMS,
-            unprunable=obstacle(sent, self._pipeline.config),
         )
+        call = with_settings(call, sent)
         is_silent = (
             self._streams and settings.include_usage is None and not isinstance(model, OpenAIResponsesModel)
         )

@@ -15,7 +15,13 @@ from otel_prune.formats.content import fields
 from otel_prune.formats.pydantic_ai import PYDANTIC_AI
 from otel_prune.integrations._dialect import Report
 from otel_prune.integrations._model_call import Description, Host, ModelCall
-from otel_prune.integrations._model_facts import holds_models, obstacle, standard_provider, usage_report
+from otel_prune.integrations._model_facts import (
+    holds_models,
+    is_a,
+    standard_provider,
+    usage_report,
+    with_settings,
+)
 from otel_prune.integrations._stand_ins import with_attribute
 from otel_prune.planning.call import CallInfo
 
@@ -159,7 +165,7 @@ class _PruningModel(WrapperModel):
                 return with_attribute(model, "models", [_PruningModel(m, run) for m in model.models])
             if isinstance(model, WrapperModel):
                 return with_attribute(model, "wrapped", _PruningModel(model.wrapped, run))
-            if run.pruner.config.signed_reasoning == "server" and _is_anthropic(model):
+            if run.pruner.config.signed_reasoning == "server" and is_a(model, "AnthropicModel"):
                 # pydantic-ai drops `applied_edits` from a response, so only the client sees what was cleared.
                 return with_attribute(model, "client", run.attach(model.client))  # type: ignore[attr-defined]
         except Exception as error:
@@ -169,10 +175,6 @@ class _PruningModel(WrapperModel):
     def _naming(self) -> AbstractContextManager[None]:
         name = self._run.host.named(self._run.names).conversation_id
         return nullcontext() if name is None else self._run.pruner.conversation(name)
-
-
-def _is_anthropic(model: Model) -> bool:
-    return any(base.__name__ == "AnthropicModel" for base in type(model).__mro__)
 
 
 class _Call(ModelCall):
@@ -200,8 +202,8 @@ class _Call(ModelCall):
             system=[part.content for part in parameters.instruction_parts or ()],
             tools=[[tool.name, tool.description, tool.parameters_json_schema] for tool in tools],
             form=PYDANTIC_AI,
-            unprunable=obstacle({**fields(model.settings), **fields(self._settings)}, self._pipeline.config),
         )
+        call = with_settings(call, {**fields(model.settings), **fields(self._settings)})
         return Description(self._messages, call)
 
     def original(self) -> Any:

@@ -246,7 +246,7 @@ def test_a_conversation_on_the_server_is_skipped(telemetry, framework, settings)
 def test_a_gateway_that_may_fall_back_to_binding_claude_gets_the_whole_history(telemetry, framework):
     provider, settings = reading(4), {"extra_body": {"models": ["anthropic/claude-opus-5.5"]}}
     run(framework, Task(provider, telemetry.pruner(**EAGER), settings=settings))
-    assert telemetry.outcomes == ["signed_reasoning"] * 4
+    assert telemetry.outcomes == ["no_candidates"] * 2 + ["signed_reasoning"] * 2
     assert CLEARED not in provider.requests[-1].content
 
 
@@ -383,6 +383,7 @@ def test_the_evaluation_is_a_child_of_the_current_span(telemetry, framework, str
         ("langchain", "langchain.agents", "langchain"),
         ("pydantic_ai", "pydantic_ai", "pydantic-ai"),
         ("openai_agents", "agents", "openai-agents"),
+        ("instrumentor", "opentelemetry.instrumentation.instrumentor", "instrument"),
     ],
 )
 def test_a_missing_host_names_its_extra(monkeypatch, module, host, extra):

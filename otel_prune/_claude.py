@@ -20,7 +20,8 @@ _VERSION = re.compile(rf"(?:claude|{_LINES})[-_. ]?v?(\d\d?)(?!\d)(?:[-_.p](\d\d
 
 HOW_TO_PRUNE = (
     "otel_prune: not pruning: this Claude model binds its thinking to the unedited history. "
-    'Set prune_signed_reasoning = "server" (OTEL_PRUNE_SIGNED_REASONING=server) to clear on the server.'
+    'Set prune_signed_reasoning = "server" (OTEL_PRUNE_SIGNED_REASONING=server) to clear on the server, '
+    'and prune_policy = "payback" so that it does not cost more than it saves.'
 )
 SERVER_UNAVAILABLE = (
     'otel_prune: not pruning, although signed_reasoning is "server". That needs a host that '

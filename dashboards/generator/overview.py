@@ -7,7 +7,17 @@ from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import GraphThresholdsStyleMode
 
 from dashboards.generator import frame
-from dashboards.generator.panels import Figure, Line, bars, chart, headline, listing, setting, thresholds
+from dashboards.generator.panels import (
+    Figure,
+    Line,
+    bars,
+    chart,
+    fixed_color,
+    headline,
+    listing,
+    setting,
+    thresholds,
+)
 from dashboards.generator.promql import AGENT, MODEL, TOTAL, TREND, Figures
 
 HIGH_REFETCH_RATE = 0.1  # where OtelPruneRefetchesHigh fires
@@ -49,7 +59,7 @@ def overview() -> model.Dashboard:
     board.with_row(dashboard.Row("Is it firing? If not, why not?"))
     fire_rate = chart("Fire rate over time", _FIRE_RATE, "percentunit", Line("{{mode}}", TREND.fire_rate()))
     skips = bars("Skips by reason", _SKIPS, "percentunit", TOTAL.skip_shares(), "{{mode}}: {{reason}}")
-    skips.override_by_regexp("/.*: error$/", [setting("color", {"mode": "fixed", "fixedColor": "red"})])
+    skips.override_by_regexp("/.*: error$/", [fixed_color("red")])
     board.with_panel(fire_rate.span(8).height(8))
     board.with_panel(skips.decimals(1).span(8).height(8))
     board.with_panel(_context().span(8).height(8))

@@ -64,12 +64,12 @@ def chart(title: str, description: str, unit: str, *lines: Line) -> timeseries.P
         .max_data_points(_POINTS)
         .line_width(2)
         .axis_soft_min(0)
-        .override_by_regexp("/^active.*/", [_color(ACTIVE_COLOR)])
-        .override_by_regexp("/^shadow.*/", [_color(SHADOW_COLOR)])
+        .override_by_regexp("/^active.*/", [fixed_color(ACTIVE_COLOR)])
+        .override_by_regexp("/^shadow.*/", [fixed_color(SHADOW_COLOR)])
     )
     for index, line in enumerate(lines):
         panel.with_target(_query(index, line.query).range().legend_format(line.name))
-        style = [_color(line.color)] if line.color else []
+        style = [fixed_color(line.color)] if line.color else []
         if line.is_dashed:
             style += [setting("custom.lineStyle", {"fill": "dash", "dash": [6, 6]})]
             style += [setting("custom.lineWidth", 1)]
@@ -83,7 +83,7 @@ def bars(title: str, description: str, unit: str, query: str, name: str) -> barg
         _bar_gauge(title, description, unit)
         .with_target(_query(0, f"sort_desc({query})").instant().legend_format(name))
         .display_name(name.replace("{{", "${__field.labels.").replace("}}", "}"))  # or a lone bar has no name
-        .override_by_regexp("/^shadow.*/", [_color(SHADOW_COLOR)])
+        .override_by_regexp("/^shadow.*/", [fixed_color(SHADOW_COLOR)])
     )
 
 
@@ -166,7 +166,7 @@ def _query(index: int, expression: str) -> prometheus.Dataquery:
     return query.expr(expression).interval(_MIN_STEP)
 
 
-def _color(color: str) -> model.DynamicConfigValue:
+def fixed_color(color: str) -> model.DynamicConfigValue:
     return setting("color", {"mode": "fixed", "fixedColor": color})
 
 

@@ -20,12 +20,12 @@ ADVICE = {
     "below_payback": "The payback policy is waiting until a fire is worth its cache rewrite. If size matters "
     'more than cost, set policy = "threshold".',
     "signed_reasoning": "The model binds its thinking to the unedited history. Set signed_reasoning = "
-    '"server" to have Anthropic clear the results.',
+    '"server" to have Anthropic clear the results, with policy = "payback".',
     "server_side_history": "The provider holds the history (previous_response_id, conversation, a threaded "
     "tool runner). Send it whole to have it pruned.",
     "unsupported_request": "The messages are in an unknown form. Pass OpenAI or Anthropic messages, or "
     "otel_prune's own items.",
-    "error": "Something raised in otel_prune or in your callback, and the call went ahead. The worker's log "
+    "error": "otel_prune, your keep predicate or an estimator raised, and the call went ahead. The log "
     "names it once.",
 }
 _TEMPO = DataSourceRef("tempo", "${tempo_datasource}")

@@ -117,7 +117,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: otel_prune or one of its callbacks is raising.
+          summary: otel_prune, a keep predicate or an estimator is raising.
           description: >-
             {{ $labels.gen_ai_agent_name }} on {{ $labels.gen_ai_request_model }} ({{ $labels.job }}) skipped about
             {{ $value | printf "%.0f" }} calls with an error in 15 minutes. The calls themselves went ahead.

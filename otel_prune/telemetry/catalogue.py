@@ -34,7 +34,7 @@ REASONS = {
     "signed_reasoning": "It would have fired, but the model binds its thinking to the unedited history.",
     "server_side_history": "The history is held by the provider, where we cannot edit it.",
     "unsupported_request": "The messages are in a form that we do not know.",
-    "error": "Something raised, in otel_prune or in a callback. The log names it once.",
+    "error": "otel_prune, a `keep` predicate or an estimator raised. The log names it once.",
 }
 ESTIMATE_SOURCES = {
     "measured": "The boundary lies where a call with usage ended.",

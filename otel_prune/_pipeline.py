@@ -19,6 +19,7 @@ from otel_prune.formats.form import Form
 from otel_prune.planning import booking
 from otel_prune.planning.call import CallInfo, Step
 from otel_prune.planning.clearing import Clearing
+from otel_prune.planning.intake import weigh_again
 from otel_prune.planning.planner import Planner
 from otel_prune.stores.directory import Directory, Opened
 
@@ -176,7 +177,9 @@ class Pipeline:
         """Changes no stored conversation unless it returns."""
         opened = self._directory.open(call.conversation_id, form, messages, afresh)
         conversation = opened.conversation
-        step = self._planner.plan(conversation, form, messages, call, time.time(), opened.instructions)
+        if instructions := call.instructions or opened.instructions:
+            weigh_again(conversation, form, messages, instructions)
+        step = self._planner.plan(conversation, form, messages, call, time.time())
         prepared = Prepared(messages, call, step.evaluation)
         taken: list[object] = []
         is_applied = self._mode == "active" and step.cleared > 0

@@ -39,7 +39,7 @@ class Ledger:
     output_tokens: int = 0  # of the last measured call; 0 when unknown
 
     def for_new_messages(self) -> "Ledger":
-        """A copy to `append` to. It shares the other columns."""
+        """A copy to `append` to and `resize`. It shares the other columns."""
         return Ledger(
             self.traits.copy(),
             self.sizes.__copy__(),
@@ -80,6 +80,16 @@ class Ledger:
     def append(self, size: int, traits: int) -> None:
         self.sizes.append(self.sizes[-1] + size)
         self.traits.append(traits)
+
+    def resize(self, index: int, size: int) -> None:
+        """A message has changed. The next call books that as it would a change in the system prompt."""
+        sizes, preambles = self.sizes, self.call_preambles
+        if change := size - (sizes[index + 1] - sizes[index]):
+            sizes[index + 1 :] = array("I", [total + change for total in sizes[index + 1 :]])
+            first, units = bisect_right(self.call_lengths, index), round(change / _PREAMBLE_UNIT)
+            self.call_preambles = preambles[:first] + array(
+                "H", [(p - units) % 65536 for p in preambles[first:]]
+            )
 
     def tokens_before(self, index: int) -> int:
         tokens = self.tokens

@@ -62,7 +62,7 @@ class Form(ABC):
     def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
         """Put edited copies in place of messages in `outgoing`, which is our own list. On the hot path.
 
-        Returns the `outputs` that it took out.
+        May return the `outputs` that it took out, which spares reading them again.
         """
 
     def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:

@@ -1,6 +1,5 @@
 """The library's own items, for workers that keep their history in no provider's form."""
 
-import copy
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,6 +46,14 @@ def _has_summary(result: ToolResult) -> bool:
     return isinstance(result.summary, str) and result.summary.strip() != ""
 
 
+def _state(item: object) -> dict[str, Any]:
+    """An item's attributes, those in slots included."""
+    if type(item) in (Message, ToolCall, ToolResult):
+        return item.__dict__
+    state: Any = object.__getstate__(item)
+    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+
+
 def _role(item: Any) -> object:
     if isinstance(item, (ToolCall, ToolResult)):
         return None
@@ -87,25 +94,25 @@ class Items(Form):
         for index, _, choice in edits:
             result = outgoing[index]
             taken.append(result.content)
-            if type(result) is ToolResult and type(summary := result.summary) is str:
+            if (
+                type(result) is ToolResult
+                and len(result.__dict__) == 3
+                and type(summary := result.summary) is str
+            ):
                 outgoing[index] = cleared = _Unfrozen()
                 cleared.call_id = result.call_id
                 cleared.summary = summary
                 cleared.content = None if summary.strip() else placeholders[choice]
                 cleared.__class__ = ToolResult  # type: ignore[assignment]
-            else:  # a subclass may have fields and a constructor of its own
-                outgoing[index] = twin = copy.copy(result)
-                object.__setattr__(twin, "content", None if _has_summary(result) else placeholders[choice])
+            else:  # with fields of its own; its constructor and copying hooks are not ours to run
+                outgoing[index] = twin = object.__new__(type(result))
+                content = None if _has_summary(result) else placeholders[choice]
+                for name, value in (_state(result) | {"content": content}).items():
+                    object.__setattr__(twin, name, value)
         return taken
 
     def weigh(self, value: Any) -> Weight:
-        if isinstance(value, ToolResult):
-            value = {"summary": value.summary, "content": value.content}
-        elif isinstance(value, ToolCall):
-            value = {"name": value.name, "arguments": value.arguments}
-        elif isinstance(value, Message):
-            value = {"role": value.role, "content": value.content}
-        return weigh(value)
+        return weigh(_state(value) if self.claims(value) else value)
 
     def is_from_model(self, message: Any) -> bool:
         return isinstance(message, ToolCall) or _role(message) == "assistant"

@@ -75,15 +75,14 @@ class LangChain(Form):
         return [Result(0, named.get("tool_call_id"), content, is_clearable(content) and not is_screenshot)]
 
     def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
-        taken: list[object] = []
         for index, _, choice in edits:
             placeholder = placeholders[choice]
-            taken.append(content := outgoing[index].content)
+            content = outgoing[index].content
             cleared = cleared_content([_with_markers_lifted(block) for block in parts(content)], placeholder)
             outgoing[index] = replaced(
                 outgoing[index], "content", placeholder if isinstance(content, str) else cleared
             )
-        return taken
+        return []
 
     def weigh(self, value: Any) -> Weight:
         if not self.claims(value):

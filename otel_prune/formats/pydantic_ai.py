@@ -42,6 +42,13 @@ def _identity(part: Any) -> Hashable:
     return (part.part_kind, getattr(part, "tool_call_id", None), *texts)
 
 
+def with_system_prompts(messages: Sequence[Any]) -> tuple[int, ...]:
+    """The indexes of the requests that hold a system prompt."""
+    return tuple(
+        i for i, message in enumerate(messages) for part in message.parts if part.part_kind == "system-prompt"
+    )
+
+
 class PydanticAI(Form):
     def claims(self, message: Any) -> bool:
         named = fields(message)
@@ -70,13 +77,11 @@ class PydanticAI(Form):
         ]
 
     def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
-        taken: list[object] = []
         for index, slot, choice in edits:
             edited = list(outgoing[index].parts)
-            taken.append(_content(edited[slot]))
             edited[slot] = replace(edited[slot], content=placeholders[choice])
             outgoing[index] = replace(outgoing[index], parts=edited)
-        return taken
+        return []
 
     def weigh(self, value: Any) -> Weight:
         if not self.claims(value):

@@ -12,7 +12,7 @@ from otel_prune._extras import require
 from otel_prune._pipeline import Prepared
 from otel_prune._pruner import Pruner
 from otel_prune.formats.content import fields
-from otel_prune.formats.pydantic_ai import PYDANTIC_AI
+from otel_prune.formats.pydantic_ai import PYDANTIC_AI, with_system_prompts
 from otel_prune.integrations._dialect import Report
 from otel_prune.integrations._model_call import Description, Host, ModelCall
 from otel_prune.integrations._model_facts import (
@@ -202,6 +202,7 @@ class _Call(ModelCall):
             system=[part.content for part in parameters.instruction_parts or ()],
             tools=[[tool.name, tool.description, tool.parameters_json_schema] for tool in tools],
             form=PYDANTIC_AI,
+            instructions=with_system_prompts(self._messages),
         )
         call = with_settings(call, {**fields(model.settings), **fields(self._settings)})
         return Description(self._messages, call)

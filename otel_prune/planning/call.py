@@ -24,6 +24,7 @@ class CallInfo(NamedTuple):
     can_send_edit: bool = False  # the host can add our edit to Anthropic's `context_management`
     unprunable: Reason | None = None
     fallbacks: tuple[str, ...] = ()  # the models that the provider may hand the same request to
+    instructions: tuple[int, ...] = ()  # the indexes of messages that hold system text among other parts
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """Entering a history's new messages into its conversation."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from otel_prune.accounting.ledger import Ledger
@@ -57,6 +57,17 @@ def take_in(
             results.tools.append(conversation.tools.digests.index(tool_digest))
             results.call_digests += digest
     return refetches, keep_error
+
+
+def weigh_again(
+    conversation: Conversation, form: Form, messages: Sequence[Any], indexes: Iterable[int]
+) -> None:
+    """Follow system messages, whose text may have changed although their fingerprints have not."""
+    known = range(conversation.status.floor, conversation.length)
+    for index in indexes:
+        if index in known:
+            size, _ = form.weigh(messages[index])
+            conversation.ledger.resize(index, size)
 
 
 def _forget_before(conversation: Conversation, index: int) -> None:

@@ -43,15 +43,8 @@ class Planner:
         self._savings_estimator = savings_estimator
 
     def plan(
-        self,
-        conversation: Conversation,
-        form: Form,
-        messages: Sequence[Any],
-        call: CallInfo,
-        now: float,
-        instructions: Sequence[int] = (),
+        self, conversation: Conversation, form: Form, messages: Sequence[Any], call: CallInfo, now: float
     ) -> Step:
-        """`instructions` indexes the system messages in mid-history, whose text may have changed."""
         config, status, length = self._config, conversation.status, len(messages)
         is_retry = conversation.length == length
         refetches, keep_error = take_in(conversation, form, messages, self._clearing, self._is_active)
@@ -94,10 +87,7 @@ class Planner:
 
         if route == "nobody":
             cleared = omitted = 0
-        preamble_size, sizes = _preamble_size(form, messages, call), conversation.ledger.sizes
-        for index in instructions:
-            if index >= status.floor:
-                preamble_size += form.weigh(messages[index])[0] - (sizes[index + 1] - sizes[index])
+        preamble_size = _preamble_size(form, messages, call)
         return Step(evaluation, route, cleared, omitted, preamble_size, model, tariff, now)
 
     def skip(self, reason: Reason | None, call: CallInfo, history_len: int) -> Evaluation:

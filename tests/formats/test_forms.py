@@ -223,14 +223,26 @@ def test_a_cleared_item_is_a_tool_result_like_any_other():
 @pytest.mark.parametrize("slots", [False, True])
 def test_a_subclass_of_an_item_keeps_its_own_fields(slots):
     @dataclasses.dataclass(frozen=True, slots=slots)
-    class Timed(ToolResult):
-        seconds: float = 0.0
+    class Shell(ToolResult):
+        stderr: str = ""
+
+        def __copy__(self):
+            return self
 
     task = Worker(Pruner().session(), "items")
     task.call()
     task.add(5000)
-    task.history[-1] = Timed("call_1", "ran read", TEXT, 1.5)
+    task.history[-1] = Shell("call_1", "ran read", TEXT, TEXT)
     task.call()
     request = task.run(9000)
-    assert request.messages[2] == Timed("call_1", "ran read", None, 1.5)
+    assert request.messages[2] == Shell("call_1", "ran read", None, TEXT)
+    assert task.history[2].content == TEXT
     assert request.evaluation.omitted_tokens == pytest.approx(5000, rel=0.02)
+
+
+def test_an_attribute_that_was_forced_onto_an_item_survives():
+    task = Worker(Pruner().session(), "items")
+    task.run(5000)
+    object.__setattr__(task.history[2], "is_error", True)
+    cleared = task.run(9000).messages[2]
+    assert (cleared.content, cleared.is_error) == (None, True)

@@ -8,13 +8,14 @@ from pydantic_ai import BinaryContent, CachePoint, ModelMessagesTypeAdapter, Too
 from pydantic_ai._uuid import uuid7
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.messages import ModelRequest, ModelResponse, SystemPromptPart, TextPart, UserPromptPart
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from otel_prune.integrations.pydantic_ai import PruneCapability
-from otel_prune.testing import Reply, ScriptedProvider
+from otel_prune.testing import Reply, ScriptedProvider, filler
 from tests.integrations.hosts import (
     BINDING_CLAUDE,
     CLEARED,
@@ -229,3 +230,23 @@ def test_a_tool_searchs_result_is_never_cleared(telemetry):
     assert found == [found[0]] * 4
     assert returned(result.all_messages())[1:] == [read(1)] * 3
     assert provider.requests[-1].content.count(b"[rare output cleared") == 2
+
+
+def test_a_system_prompt_that_grows_is_not_taken_for_tool_output(telemetry):
+    def last_prompt(pruner):
+        notes = SystemPromptPart("Notes.")
+
+        def noting(page: int) -> str:
+            """Read a page."""
+            notes.content += filler(2000, page)
+            return filler(2000, page)
+
+        noting.__name__ = "read"
+        provider = reading(12)
+        history = [ModelRequest([notes, UserPromptPart("Hello")]), ModelResponse([TextPart("Hello")])]
+        pydantic_ai_agent(Task(provider, pruner, tool=noting)).run_sync(OPENING, message_history=history)
+        assert provider.requests[-1].prompt_tokens > 11 * 2000, "the prompt did not grow"
+        return provider.requests[-1].prompt_tokens
+
+    left_out = last_prompt(telemetry.pruner(mode="off")) - last_prompt(telemetry.pruner())
+    assert 0.8 * left_out < telemetry.evaluations[-1]["omitted_tokens"] < 1.03 * left_out

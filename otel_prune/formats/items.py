@@ -34,6 +34,9 @@ class ToolResult:
     content: str | None = None
 
 
+_ITEMS = (ToolResult, ToolCall, Message)
+
+
 class _Unfrozen:
     """Becomes a ToolResult once it is filled in, since a frozen one is several times slower to make."""
 
@@ -48,7 +51,7 @@ def _has_summary(result: ToolResult) -> bool:
 
 def _state(item: object) -> dict[str, Any]:
     """An item's attributes, those in slots included."""
-    if type(item) in (Message, ToolCall, ToolResult):
+    if type(item) in _ITEMS:
         return item.__dict__
     state: Any = object.__getstate__(item)
     return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
@@ -62,7 +65,7 @@ def _role(item: Any) -> object:
 
 class Items(Form):
     def claims(self, message: Any) -> bool:
-        return isinstance(message, (Message, ToolCall, ToolResult))
+        return isinstance(message, _ITEMS)
 
     def identities(self, messages: Sequence[Any]) -> Iterator[Hashable]:
         for item in messages:
@@ -93,18 +96,19 @@ class Items(Form):
         taken: list[object] = []
         for index, _, choice in edits:
             result = outgoing[index]
-            taken.append(result.content)
             if (
                 type(result) is ToolResult
-                and len(result.__dict__) == 3
-                and type(summary := result.summary) is str
+                and len(state := result.__dict__) == 3
+                and type(summary := state["summary"]) is str
             ):
+                taken.append(state["content"])
                 outgoing[index] = cleared = _Unfrozen()
-                cleared.call_id = result.call_id
+                cleared.call_id = state["call_id"]
                 cleared.summary = summary
                 cleared.content = None if summary.strip() else placeholders[choice]
                 cleared.__class__ = ToolResult  # type: ignore[assignment]
             else:  # with fields of its own; its constructor and copying hooks are not ours to run
+                taken.append(result.content)
                 outgoing[index] = twin = object.__new__(type(result))
                 content = None if _has_summary(result) else placeholders[choice]
                 for name, value in (_state(result) | {"content": content}).items():
@@ -112,7 +116,7 @@ class Items(Form):
         return taken
 
     def weigh(self, value: Any) -> Weight:
-        return weigh(_state(value) if self.claims(value) else value)
+        return weigh(_state(value) if isinstance(value, _ITEMS) else value)
 
     def is_from_model(self, message: Any) -> bool:
         return isinstance(message, ToolCall) or _role(message) == "assistant"

@@ -1,5 +1,6 @@
 """Each pruner on the same conversation, in its own message form. `grow` is untimed; `call` is timed."""
 
+import copy
 import itertools
 import json
 
@@ -45,6 +46,14 @@ class Ours(Contender):
         request.record({"prompt_tokens": prompt, "completion_tokens": 16, "prompt_tokens_details": cached})
         self.last_prompt = prompt
         return request.messages
+
+
+class OursMadeAnew(Ours):
+    """A worker that builds its messages again for each call, from the same strings."""
+
+    def grow(self):
+        super().grow()
+        self.history = copy.deepcopy(self.history)
 
 
 class BareCopy(Contender):

@@ -11,7 +11,6 @@ from otel_prune.formats.openai_chat import OPENAI_CHAT
 from otel_prune.formats.openai_responses import OPENAI_RESPONSES
 
 _FORMS = (ITEMS, OPENAI_CHAT, OPENAI_RESPONSES, ANTHROPIC)
-_UNTYPED_FORMS = (OPENAI_CHAT, ANTHROPIC)
 _PLAIN_ROLES = ("user", "assistant", *INSTRUCTION_ROLES)
 
 
@@ -19,11 +18,15 @@ def detect(messages: Sequence[Any]) -> Form | None:
     """The history's form, or None if it is not one that we know."""
     all_plain = True
     for message in reversed(messages):
-        is_untyped_dict = type(message) is dict and "type" not in message
-        if is_untyped_dict and len(message) == 2 and type(message.get("content")) is str:
+        if (
+            type(message) is dict
+            and "type" not in message
+            and len(message) == 2
+            and type(message.get("content")) is str
+        ):
             all_plain = all_plain and message.get("role") in _PLAIN_ROLES
             continue
-        for form in _UNTYPED_FORMS if is_untyped_dict else _FORMS:
+        for form in _FORMS:
             if form.claims(message):
                 return form
         all_plain = all_plain and _is_plain(message)

@@ -1,7 +1,7 @@
 """What a message form must answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,25 +95,35 @@ class Form(ABC):
         return len(self.results(message))
 
 
-def clear_field(
-    outgoing: list[Any],
-    edits: Edits,
-    placeholders: Sequence[str],
-    name: str,
-    cleared: Callable[[Any, str], Any],
-) -> list[object]:
-    """`clear` for forms whose results are whole messages. `cleared` serves all but a dict with text."""
-    taken: list[object] = []
-    for index, _, choice in edits:
-        message = outgoing[index]
-        if type(message) is dict and type(output := message[name]) is str:
-            outgoing[index] = message = message.copy()
-            message[name] = placeholders[choice]
-        else:
-            output = fields(message)[name]
-            outgoing[index] = cleared(message, placeholders[choice])
-        taken.append(output)
-    return taken
+class WholeMessageForm(Form):
+    """A form in which each result is a message of its own, with its output in one field."""
+
+    output_field: str
+
+    @abstractmethod
+    def cleared(self, message: Any, placeholder: str) -> Any:
+        """An edited copy of any result but a dict that holds text."""
+
+    def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:
+        name = self.output_field
+        try:
+            return [messages[index][name] for index in indexes]
+        except TypeError:  # some are SDK objects
+            return super().outputs(messages, indexes, slots)
+
+    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
+        name = self.output_field
+        taken: list[object] = []
+        for index, _, choice in edits:
+            message = outgoing[index]
+            if type(message) is dict and type(output := message[name]) is str:
+                outgoing[index] = message = message.copy()
+                message[name] = placeholders[choice]
+            else:
+                output = fields(message)[name]
+                outgoing[index] = self.cleared(message, placeholders[choice])
+            taken.append(output)
+        return taken
 
 
 def plain_identity(role: object, content: object) -> Hashable:

@@ -1,6 +1,6 @@
 """OpenAI Chat Completions messages."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from otel_prune.formats.anthropic import has_signed_block
@@ -13,14 +13,12 @@ from otel_prune.formats.content import (
     parts,
     replaced,
 )
-from otel_prune.formats.form import Call, Edits, Form, Result, clear_field, name_of, plain_identity
+from otel_prune.formats.form import Call, Result, WholeMessageForm, name_of, plain_identity
 
 
-def _cleared(message: Any, placeholder: str) -> Any:
-    return replaced(message, "content", cleared_content(fields(message)["content"], placeholder))
+class OpenAIChat(WholeMessageForm):
+    output_field = "content"
 
-
-class OpenAIChat(Form):
     def claims(self, message: Any) -> bool:
         named = fields(message)
         return named.get("role") == "function" or (named.get("role") == "tool" and "tool_call_id" in named)
@@ -72,14 +70,8 @@ class OpenAIChat(Form):
         content = named.get("content")
         return [Result(0, named.get("tool_call_id"), content, is_clearable(content))]
 
-    def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:
-        try:
-            return [messages[index]["content"] for index in indexes]
-        except TypeError:  # some are SDK objects
-            return super().outputs(messages, indexes, slots)
-
-    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
-        return clear_field(outgoing, edits, placeholders, "content", _cleared)
+    def cleared(self, message: Any, placeholder: str) -> Any:
+        return replaced(message, "content", cleared_content(fields(message)["content"], placeholder))
 
     def is_signed(self, message: Any) -> bool:
         # Gateways carry Claude's thinking in fields of their own.

@@ -1,10 +1,10 @@
 """OpenAI Responses input items."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from otel_prune.formats.content import cleared_content, fields, identity, is_clearable, parts, replaced
-from otel_prune.formats.form import Call, Edits, Form, Result, clear_field, name_of, plain_identity
+from otel_prune.formats.form import Call, Result, WholeMessageForm, name_of, plain_identity
 
 # The field that holds each kind of call's arguments. Built-in tools are named for their kind.
 _ARGUMENTS = {
@@ -23,18 +23,9 @@ def _kind(item: Any) -> str:
     return kind if isinstance(kind, str) else ""
 
 
-def _cleared(item: Any, placeholder: str) -> Any:
-    output = fields(item)["output"]
-    if _kind(item) != "shell_call_output":
-        return replaced(item, "output", cleared_content(output, placeholder, "input_text"))
-    commands = [  # each keeps its outcome
-        replaced(replaced(command, "stderr", ""), "stdout", "" if position else placeholder)
-        for position, command in enumerate(parts(output))
-    ]
-    return replaced(item, "output", commands)
+class OpenAIResponses(WholeMessageForm):
+    output_field = "output"
 
-
-class OpenAIResponses(Form):
     def claims(self, message: Any) -> bool:
         kind = _kind(message)
         return kind.endswith(("_call", "_call_output")) or kind in ("reasoning", "compaction")
@@ -76,14 +67,15 @@ class OpenAIResponses(Form):
         call_id = item.get("call_id") or item.get("id")
         return [Result(0, call_id, output, clearable and item.get("status") != "in_progress")]
 
-    def outputs(self, messages: Sequence[Any], indexes: Iterable[int], slots: Iterable[int]) -> list[object]:
-        try:
-            return [messages[index]["output"] for index in indexes]
-        except TypeError:  # some are SDK objects
-            return super().outputs(messages, indexes, slots)
-
-    def clear(self, outgoing: list[Any], edits: Edits, placeholders: Sequence[str]) -> list[object]:
-        return clear_field(outgoing, edits, placeholders, "output", _cleared)
+    def cleared(self, message: Any, placeholder: str) -> Any:
+        output = fields(message)["output"]
+        if _kind(message) != "shell_call_output":
+            return replaced(message, "output", cleared_content(output, placeholder, "input_text"))
+        commands = [  # each keeps its outcome
+            replaced(replaced(command, "stderr", ""), "stdout", "" if position else placeholder)
+            for position, command in enumerate(parts(output))
+        ]
+        return replaced(message, "output", commands)
 
     def is_from_model(self, message: Any) -> bool:
         if (kind := _kind(message)) in ("", "message"):

@@ -26,9 +26,8 @@ class _Entry:
     conversation: Conversation
     used_at: float = 0.0
     calls: int = 0
-    checksum: int = 0  # of its fingerprints, so that the next call need only add the new ones
     # The prefixes under which it is found.
-    tips: list[int] = field(default_factory=list)
+    tips: list[int] = field(default_factory=list)  # the last is the whole history
     anchors: list[int] = field(default_factory=list)
 
 
@@ -81,17 +80,18 @@ class MemoryStore:
                     return key  # a twin has stored the same, and may have its usage already
                 key = next(self._serials)
             entry = self._entries.get(key)
-            if entry and _ends_at(entry.conversation, settled, new.fingerprints):
-                checksum = entry.checksum
-            else:
-                checksum = zlib.crc32(new.fingerprints[: settled * FINGERPRINT_BYTES])
-            self._file(key, self._store(key, new), hash(name), settled, checksum)
+            last = (
+                entry.tips[-1] if entry and _ends_at(entry.conversation, settled, new.fingerprints) else None
+            )
+            # The next call may lack a closing reminder or the last turn's detail: file it without those too.
+            lengths = (settled, new.anchor, max(new.anchor, new.length - 1), new.length)
+            anchor, *tips = _prefixes(name, new.fingerprints, lengths, after=last)
+            self._file(key, self._store(key, new), anchor, tips)
         return key
 
-    def _file(self, key: int, entry: _Entry, scope: int, settled: int, checksum: int) -> None:
-        """Index the entry by the keys that `_prefixes` makes. `checksum` is of its settled messages."""
-        by_prefix, anchors, stale, new = self._by_prefix, entry.anchors, entry.tips, entry.conversation
-        if (anchor := (settled << 32 | checksum) ^ scope) not in anchors:
+    def _file(self, key: int, entry: _Entry, anchor: int, tips: list[int]) -> None:
+        by_prefix, anchors, stale = self._by_prefix, entry.anchors, entry.tips
+        if anchor not in anchors:
             anchors.append(anchor)
             entry.calls += 1
             # For rewinds, keep the latest anchors and those of calls 1, 2, 4, 8 and so on.
@@ -100,16 +100,9 @@ class MemoryStore:
         for prefix in stale:
             if prefix not in anchors and by_prefix.get(prefix) == key:
                 del by_prefix[prefix]
-        by_prefix[anchor] = key
-        # The next call may lack a closing reminder, or have the last turn trimmed, so we file it without too.
-        entry.tips = tips = []
-        start, end = settled, len(new.fingerprints) // FINGERPRINT_BYTES
-        for length in (new.anchor, end - 1, end) if end - 1 > new.anchor else (new.anchor, end):
-            added = new.fingerprints[start * FINGERPRINT_BYTES : length * FINGERPRINT_BYTES]
-            checksum, start = zlib.crc32(added, checksum), length
-            tips.append(tip := (length << 32 | checksum) ^ scope)
-            by_prefix[tip] = key
-        entry.checksum = checksum
+        entry.tips = tips
+        for prefix in (anchor, *tips):
+            by_prefix[prefix] = key
 
     def amend(
         self, key: int | None, planned: Conversation, change: Callable[[Conversation], T]
@@ -150,9 +143,16 @@ def _ends_at(known: Conversation, length: int, fingerprints: bytes) -> bool:
     return len(ours) == length * FINGERPRINT_BYTES and fingerprints.startswith(ours)
 
 
-def _prefixes(name: str | None, fingerprints: bytes, lengths: Iterable[int]) -> list[int]:
-    """A key for the first so many messages, for each of these rising lengths."""
-    keys, checksum, start, scope = [], 0, 0, hash(name)
+def _prefixes(
+    name: str | None, fingerprints: bytes, lengths: Iterable[int], after: int | None = None
+) -> list[int]:
+    """A key for the first so many messages, for each of these rising lengths.
+
+    `after` is the key of a prefix no longer than those, whose fingerprints then need no second reading.
+    """
+    keys, scope = [], hash(name)
+    known, checksum = (0, 0) if after is None else divmod(after ^ scope, 1 << 32)
+    start = known * FINGERPRINT_BYTES
     for length in lengths:
         end = length * FINGERPRINT_BYTES
         checksum, start = zlib.crc32(fingerprints[start:end], checksum), end

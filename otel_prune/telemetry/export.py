@@ -4,27 +4,26 @@ The SDK's providers and exporters read their own variables. Its configurator is 
 defaults to gRPC, and always sets all three providers, the one for logs too.
 """
 
+import atexit
 import errno
 import os
 import sys
 from functools import partial
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from opentelemetry import metrics, trace
 
 from otel_prune._config import ConfigError
 from otel_prune._extras import MissingExtraError, require
-from otel_prune._locks import ForkSafeLock, PerProcess
+from otel_prune._locks import ForkSafeLock
 from otel_prune._log import Warnings, logger
-from otel_prune.telemetry.flushing import flush_at_every_exit
-
-if TYPE_CHECKING:
-    from opentelemetry.sdk.resources import Resource
+from otel_prune.telemetry.exits import shut_down
+from otel_prune.telemetry.flushing import Export, exports
 
 WATCH_HOST, WATCH_PORT = "127.0.0.1", 4318  # OTLP/HTTP's standard port
 WATCH_METRIC_MILLIS = 1000
-_SPAN_MILLIS = 500
+WATCH_SERVER = "otel-prune-watch"  # its Server header: a collector may be on the same port
 _HTTP, _GRPC = "otlp_proto_http", "otlp_proto_grpc"
 _EXPORTER_OF_PROTOCOL = {"http/protobuf": _HTTP, "grpc": _GRPC}
 
@@ -48,9 +47,9 @@ def export_telemetry() -> None:
     With no variables they go to `otel-prune watch`. A global provider that is already set is left alone,
     with a warning. A second call does nothing.
 
-    What is still unsent is sent when the process ends: by an ordinary exit, `os._exit` or SIGTERM. To that
-    end `os._exit`, `signal.signal` and `signal.getsignal` are wrapped. A forked or `multiprocessing` child
-    exports too, from zero and under an instance id of its own.
+    What is still unsent goes out at an ordinary exit, and when a worker of gunicorn, uvicorn, Celery or
+    `multiprocessing` stops. Any other ending may lose it, unless `flush` was called. A forked or
+    `multiprocessing` child exports too, from zero and under an instance id of its own.
 
     Raises:
         ImportError: The exporter is not installed. The message names what to install.
@@ -74,25 +73,26 @@ def export_if_parent_does() -> None:
 
 
 def _set_providers(span_exporters: list[_MakeExporter], metric_exporters: list[_MakeExporter]) -> None:
-    from otel_prune.telemetry.forks import RenewedMeterProvider, resource_per_process
+    from otel_prune.telemetry.forks import ProcessResource
 
     # Both are made before either is set, so that an error leaves nothing half done.
     try:
-        resource = resource_per_process()
-        tracing = _tracer_provider(span_exporters, resource) if span_exporters else None
-        make_metering = partial(_meter_provider, metric_exporters, resource, os.getpid())
-        metering: Any = RenewedMeterProvider(make_metering) if metric_exporters else None
+        resource = ProcessResource()
+        tracing = _span_export(span_exporters, resource) if span_exporters else None
+        metering = _metric_export(metric_exporters, resource) if metric_exporters else None
     except ValueError as error:
-        raise ConfigError(f"the OpenTelemetry SDK refuses one of its OTEL_* variables: {error}") from error
+        raise ConfigError(f"an OTEL_* variable cannot be used: {error}") from error
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             raise
         raise ConfigError(f"OTEL_EXPORTER_PROMETHEUS_PORT is already in use. {_USE_OTLP}") from error
     if tracing:
-        trace.set_tracer_provider(tracing)
+        exports["traces"] = tracing
+        trace.set_tracer_provider(tracing.provider)
     if metering:
-        metrics.set_meter_provider(metering)
-    flush_at_every_exit([tracing, metering])
+        exports["metrics"] = metering
+        metrics.set_meter_provider(metering.provider)
+    atexit.register(shut_down)
     os.environ[_EXPORTING_PID] = str(os.getpid())
 
 
@@ -126,7 +126,7 @@ def _exporters(signal: _Signal) -> list[_MakeExporter]:
         if name in ("none", ""):
             continue
         exporter_class = _exporter_class(signal, name, variable)
-        if name == _HTTP and _goes_to_watch(signal):
+        if name == _HTTP and not _variable(_otlp_variable(signal, "ENDPOINT")):
             exporters.append(partial(_watch_exporter, exporter_class, signal))
         else:
             exporters.append(partial(exporter_class))
@@ -158,10 +158,6 @@ def _exporter_class(signal: _Signal, name: str, variable: str) -> Any:
     raise ConfigError(f"{variable} names {name!r}, which is not installed. The choices are: {choices}")
 
 
-def _goes_to_watch(signal: _Signal) -> bool:
-    return not _variable(_otlp_variable(signal, "ENDPOINT"))
-
-
 def _watch_exporter(exporter_class: Any, signal: _Signal) -> Any:
     from otel_prune.telemetry.watch_session import WatchSession
 
@@ -169,44 +165,44 @@ def _watch_exporter(exporter_class: Any, signal: _Signal) -> Any:
     return exporter_class(endpoint=f"{address}/v1/{signal}", session=WatchSession(address, _warnings))
 
 
-def _tracer_provider(
-    exporters: list[_MakeExporter], resource: "PerProcess[Resource]"
-) -> trace.TracerProvider:
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+def _span_export(exporters: list[_MakeExporter], resource: Any) -> Export:
+    from otel_prune.telemetry.forks import SpanQueue, TracerProvider
 
-    from otel_prune.telemetry.forks import RenewedSpanExporter
-
-    delay = None if _variable("OTEL_BSP_SCHEDULE_DELAY") else _SPAN_MILLIS
-    provider = TracerProvider(resource=resource.get(), shutdown_on_exit=False)
-    for make in exporters:
-        exporter = RenewedSpanExporter(make, resource)
-        provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=delay))
-    return provider
+    seconds = _number("OTEL_BSP_SCHEDULE_DELAY", 500) / 1000
+    size, batch = _number("OTEL_BSP_MAX_QUEUE_SIZE", 2048), _number("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 512)
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    provider.add_span_processor(spans := SpanQueue(exporters, size, batch))
+    return Export(provider, spans.force_flush, lambda: 0 if spans.has_batch() else seconds)
 
 
-def _meter_provider(
-    exporters: list[_MakeExporter], resource: "PerProcess[Resource]", first_pid: int
-) -> metrics.MeterProvider:
-    from opentelemetry.sdk.metrics import MeterProvider
-    from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+def _metric_export(exporters: list[_MakeExporter], resource: Any) -> Export:
+    from opentelemetry.sdk.metrics.export import MetricReader
 
-    from otel_prune.telemetry.forks import OneProcessExporter
+    from otel_prune.telemetry.forks import MeterProvider
 
-    # Backends charge by the point, so any other destination keeps the SDK's minute.
-    is_quick = _goes_to_watch("metrics") and not _variable("OTEL_METRIC_EXPORT_INTERVAL")
-    interval = WATCH_METRIC_MILLIS if is_quick else None
-    readers: list[MetricReader] = []
-    for make in exporters:
-        is_scraped = isinstance(make.func, type) and issubclass(make.func, MetricReader)
-        if not is_scraped:
-            exporter: Any = OneProcessExporter(make())
-            readers.append(PeriodicExportingMetricReader(exporter, interval))
-        elif os.getpid() == first_pid:
-            readers.append(make())
-        else:
+    def scraped() -> list[MetricReader]:
+        if os.getpid() != first_pid and pushed != exporters:
             logger.error("otel_prune: the metrics of this forked process cannot be scraped. %s", _USE_OTLP)
-    return MeterProvider(readers, resource.get(), shutdown_on_exit=False)
+        return [make() for make in exporters if make not in pushed and os.getpid() == first_pid]
+
+    first_pid = os.getpid()
+    pushed = [make for make in exporters if MetricReader not in getattr(make.func, "__mro__", ())]
+    seconds = _number("OTEL_METRIC_EXPORT_INTERVAL", 60_000) / 1000
+    provider = MeterProvider(pushed, scraped, resource)
+    if _variable("OTEL_METRIC_EXPORT_INTERVAL") or [make.func for make in pushed] != [_watch_exporter]:
+        return Export(provider, provider.force_flush, lambda: seconds)
+
+    from otel_prune.telemetry.watch_session import WatchSession
+
+    # Backends charge by the point, so a collector on the port of `watch` keeps the minute.
+    by_server = {None: WATCH_METRIC_MILLIS / 1000, WATCH_SERVER: WATCH_METRIC_MILLIS / 1000}
+    return Export(provider, provider.force_flush, lambda: by_server.get(WatchSession.server, seconds))
+
+
+def _number(variable: str, default: int) -> int:
+    if not (text := _variable(variable) or str(default)).isdecimal() or not int(text):
+        raise ValueError(f"{variable} must be a whole number above 0, not {text!r}")
+    return int(text)
 
 
 def _otlp_variable(signal: _Signal, setting: str) -> str:

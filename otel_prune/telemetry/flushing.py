@@ -1,128 +1,135 @@
-"""Sending what the global providers still hold, within a time limit.
+"""The threads that send telemetry, on a timer or when asked.
 
-The SDK's own `force_flush` and `shutdown` wait for a collector whatever timeout they are given. So they run
-in threads, one for each provider, and the caller waits only as long as it wants to.
+A process starts them when it first has something to send, and never in a fork hook. The SDK's `force_flush`
+and `shutdown` wait for a collector whatever timeout they are given, so those run in these threads too.
 """
 
-import atexit
 import math
 import os
+import queue
+import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, partial, wraps
-from queue import Empty, SimpleQueue
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from opentelemetry import metrics, trace
 
 from otel_prune._locks import PerProcess
 from otel_prune._log import Warnings
-from otel_prune.telemetry import sigterm
 
-EXIT_SECONDS = 3.0  # the longest that a collector can delay a process's end
+PAUSE_SECONDS = 0.25  # this long without a record is a pause
+_LONGEST_EARLY_GAP = 60.0
 
-_warnings = Warnings()
-
-
-class _Job(NamedTuple):
-    call: Callable[[], object]
-    deadline: float
-    results: SimpleQueue[bool]
+warnings = Warnings()
 
 
-@dataclass
-class _Count:
-    total: int = 0
+class Export(NamedTuple):
+    """A provider that `export_telemetry` set, what sends its data unasked, and how many seconds apart."""
+
+    provider: Any
+    send: Callable[[], object]
+    seconds: Callable[[], float]
 
 
-# The SDK logs an export that failed, but does not tell whoever flushed. Our exporters count them here.
-failed_exports = _Count()
+class Sender:
+    """One process's thread for one signal."""
+
+    failed_exports = 0  # the SDK logs one, but does not tell whoever flushed
+
+    def __init__(self, signal_name: str) -> None:
+        self._signal_name, self._pid = signal_name, os.getpid()
+        # Safe in a signal handler. Looked up now, since gevent may have replaced it since our import.
+        self.jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._unstarted = [threading.Thread(target=self._work, name="otel_prune.send", daemon=True)]
+        self._born = self._sent_at = self._early_at = time.monotonic()
+        self._recorded_at = math.inf  # while nothing is unsent
+
+    def start(self) -> None:
+        """Start the thread, once. No lock is held, because under gevent this lets other greenlets run."""
+        if self._unstarted:
+            with suppress(IndexError, RuntimeError):  # another caller was first, or Python is exiting
+                self._unstarted.pop().start()
+
+    def note_record(self) -> None:
+        self._recorded_at = time.monotonic()
+        self.start()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                job = self.jobs.get(timeout=min(PAUSE_SECONDS, max(0, self._seconds_left())))
+            except queue.Empty:
+                job = self._send_if_due
+            if os.getpid() != self._pid:  # a greenlet, unlike a thread, lives on in a fork
+                return
+            _attempt(job)
+
+    def _seconds_left(self) -> float:
+        export = exports.get(self._signal_name)
+        return self._sent_at + export.seconds() - time.monotonic() if export else math.inf
+
+    def _send_if_due(self) -> None:
+        now = time.monotonic()
+        has_paused = now >= max(self._recorded_at + PAUSE_SECONDS, self._early_at)
+        if has_paused and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            # SIGTERM would run no exit hook, so send early. Backends charge by the point: ever less often.
+            self._early_at = now + min((now - self._born) / 2, _LONGEST_EARLY_GAP)
+        elif self._seconds_left() > 0:
+            return
+        self._sent_at, self._recorded_at = now, math.inf
+        if export := exports.get(self._signal_name):
+            export.send()
+
+
+senders = {"traces": PerProcess(lambda: Sender("traces")), "metrics": PerProcess(lambda: Sender("metrics"))}
+exports: dict[str, Export] = {}
 
 
 def flush(timeout: float = 3.0) -> bool:
     """Send the spans and metrics that this process has not sent yet, and return whether that worked.
 
-    Call it where a process may be frozen or killed without notice, as at the end of a Lambda handler.
-    It flushes the global providers, whoever set them, and waits at most `timeout` seconds.
+    Call it where a process may be frozen or ended without notice: at the end of a Lambda handler, or before
+    `os._exit`. It flushes the global providers, whoever set them, and waits at most `timeout` seconds.
     A collector that is away, slow or refusing gives False, never an exception.
     """
     if not 0 < timeout < math.inf:
         raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-    return _run_in_time([trace.get_tracer_provider(), metrics.get_meter_provider()], "force_flush", timeout)
+    providers = {"traces": trace.get_tracer_provider(), "metrics": metrics.get_meter_provider()}
+    return call_in_time(providers, "force_flush", timeout)
 
 
-def flush_at_every_exit(providers: Sequence[object]) -> None:
-    """Flush however the process ends, if Python can see it. An ordinary exit shuts these providers down."""
-    atexit.register(_run_in_time, providers, "shutdown", EXIT_SECONDS)
-    _watch_other_exits()
-
-
-@cache
-def _watch_other_exits() -> None:
-    # Python 3.12 starts no thread once it is exiting, so ours start now.
-    _queues.get()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_queues.get)
-    _run_before_os_exit(partial(flush, EXIT_SECONDS))
-    sigterm.run_before_death(partial(flush, EXIT_SECONDS))
-
-
-def _run_before_os_exit(action: Callable[[], object]) -> None:
-    """Have `os._exit` run this first. Pools end their children with it, and it skips `atexit`."""
-    real_exit = os._exit
-
-    @wraps(real_exit)
-    def exit_after_action(status: int) -> NoReturn:
-        try:
-            action()
-        except SystemExit:  # from a signal handler: Celery's pool sends SIGTERM to a child that is leaving
-            action()
-        finally:
-            real_exit(status)
-
-    exit_after_action.__module__ = "os"  # where pickle will find it
-    os._exit = exit_after_action
-
-
-def _run_in_time(providers: Sequence[object], method: str, timeout: float) -> bool:
+def call_in_time(providers: Mapping[str, object], method: str, timeout: float) -> bool:
     """Call this method of each provider that has it. True if all returned in time and nothing was refused."""
-    deadline, failed_before = time.monotonic() + timeout, failed_exports.total
-    calls = [getattr(provider, method) for provider in providers if hasattr(provider, method)]
-    results: SimpleQueue[bool] = SimpleQueue()
-    for call, jobs in zip(calls, _queues.get(), strict=False):
-        jobs.put(_Job(call, deadline, results))
+    deadline, failed_before = time.monotonic() + timeout, Sender.failed_exports
+
+    def submit(sender: Sender, call: Callable[[], object]) -> "queue.SimpleQueue[bool]":
+        result: queue.SimpleQueue[bool] = type(sender.jobs)()  # type: ignore[assignment]
+        sender.start()
+        sender.jobs.put(lambda: result.put(time.monotonic() < deadline and _attempt(call)))
+        return result
+
+    results = [
+        submit(senders[name].get(), getattr(provider, method))
+        for name, provider in providers.items()
+        if hasattr(provider, method)
+    ]
     try:
-        succeeded = [results.get(timeout=max(0, deadline - time.monotonic())) for _ in calls]
-    except Empty:
-        _warnings.once(
+        succeeded = [result.get(timeout=max(0, deadline - time.monotonic())) for result in results]
+    except queue.Empty:
+        warnings.once(
             "slow",
-            f"otel_prune: the collector did not take the telemetry within {timeout:g} s, so some may be "
+            f"otel_prune: the collector did not take the telemetry within {timeout:.2g} s, so some may be "
             "lost. Check OTEL_EXPORTER_OTLP_ENDPOINT. Repeats are not logged.",
         )
         return False
-    return all(succeeded) and failed_exports.total == failed_before
+    return all(succeeded) and Sender.failed_exports == failed_before
 
 
-def _start_threads() -> list[SimpleQueue[_Job]]:
-    # Unlike other queues, these are safe to use in a signal handler.
-    queues: list[SimpleQueue[_Job]] = [SimpleQueue(), SimpleQueue()]
-    for jobs in queues:
-        threading.Thread(target=_work, args=(jobs,), name="otel_prune.flush", daemon=True).start()
-    return queues
-
-
-def _work(jobs: SimpleQueue[_Job]) -> None:
-    while True:
-        job = jobs.get()
-        if time.monotonic() > job.deadline:  # nobody waits for it any more
-            continue
-        try:
-            job.results.put(job.call() is not False)
-        except Exception as error:
-            _warnings.failure("flushing telemetry", error)
-            job.results.put(False)
-
-
-_queues = PerProcess(_start_threads)
+def _attempt(call: Callable[[], object]) -> bool:
+    try:
+        return call() is not False
+    except Exception as error:
+        warnings.failure("sending telemetry", error)
+        return False

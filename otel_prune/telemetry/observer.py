@@ -9,6 +9,7 @@ from opentelemetry.trace import Link, TracerProvider
 from otel_prune._config import MetricDimensions
 from otel_prune._reports import Evaluation, Outcome, ReportedMode, Score
 from otel_prune.telemetry import catalogue
+from otel_prune.telemetry.exits import secure_report
 from otel_prune.telemetry.labels import LabelCaps, Labels, Names, Point
 from otel_prune.telemetry.sink import Sink, mirrors
 from otel_prune.telemetry.spans import evaluation_attributes, outcome_attributes
@@ -51,6 +52,7 @@ class OpenTelemetryObserver:
                 if is_fire:
                     sink.fire_spans[evaluation] = span.get_span_context()
                 span.end()
+        secure_report()
 
     def on_outcome(self, outcome: Outcome, /) -> None:
         if not self._is_heard():
@@ -64,6 +66,7 @@ class OpenTelemetryObserver:
                 sink.tracer.start_span(
                     catalogue.POST_REQUEST_SPAN.name, attributes=outcome_attributes(outcome), links=links
                 ).end()
+        secure_report()
 
     def _is_heard(self) -> bool:
         return self._sink.is_heard() or bool(mirrors)
@@ -83,6 +86,7 @@ class OpenTelemetryObserver:
     def _report(self, points: list[Point]) -> None:
         for sink in (*mirrors, self._sink):
             _measure(sink, points)
+        secure_report()
 
     def _evaluation_points(self, evaluation: Evaluation, duration: float) -> list[Point]:
         identity = self._caps.identity(evaluation)

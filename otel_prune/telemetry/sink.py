@@ -9,7 +9,6 @@ from weakref import WeakKeyDictionary
 from opentelemetry import metrics, trace
 
 from otel_prune._reports import Evaluation
-from otel_prune.telemetry import sigterm
 from otel_prune.telemetry.catalogue import INSTRUMENTS, SCOPE
 from otel_prune.telemetry.export import export_if_parent_does
 
@@ -62,7 +61,6 @@ class Sink:
     def _note_use(self) -> None:
         if self._used_in_pid != os.getpid():
             export_if_parent_does()  # not sooner: while a spawned child imports, it does not know its parent
-            sigterm.catch_from_now_on()
             self._used_in_pid = os.getpid()
 
 

@@ -11,6 +11,8 @@ from otel_prune._log import Warnings
 class WatchSession(requests.Session):
     """Drops a batch that nobody is there for. The exporter would retry, log each try and delay the exit."""
 
+    server: str | None = None  # the Server header of the last answer, while something answers
+
     def __init__(self, address: str, warnings: Warnings) -> None:
         super().__init__()
         self.trust_env = False  # a proxy cannot reach this machine's loopback
@@ -18,8 +20,11 @@ class WatchSession(requests.Session):
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         try:
-            return super().send(request, **options)
+            response = super().send(request, **options)
+            WatchSession.server = response.headers.get("Server", "")
+            return response
         except requests.ConnectionError:
+            WatchSession.server = None
             self._warnings.once(
                 "unheard",
                 f"otel_prune: nothing answers at {self._address}, so telemetry is dropped until "

@@ -25,10 +25,14 @@ class _Handler(BaseHTTPRequestHandler):
         if self.server.status is None:
             self.server.closing.wait()
             return
+        self.server.paths.append(self.path)
         self.server.take(self.path, body, self.client_address)
         self.send_response(self.server.status)
         self.send_header("Content-Length", "0")
         self.end_headers()
+
+    def version_string(self):
+        return self.server.name
 
     def log_message(self, *_):
         pass
@@ -40,11 +44,12 @@ class Collector(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.status = 200  # None hangs
+        self.name, self.paths = "collector", []
         self.closing = threading.Event()
         self.series, self.decision_spans, self.senders = {}, [], set()
         self.variables = {
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{self.server_port}",
-            # Nothing is sent on a timer, so what arrives was flushed.
+            # Nothing is sent on a timer.
             "OTEL_METRIC_EXPORT_INTERVAL": "3600000",
             "OTEL_BSP_SCHEDULE_DELAY": "3600000",
             "no_proxy": "127.0.0.1",

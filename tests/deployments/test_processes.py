@@ -1,22 +1,26 @@
-"""Calls made equal calls exported, however a process is born and however it ends."""
+"""A process ends as it would without us, and its calls are exported if anything lets us."""
 
 import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from textwrap import dedent, indent
 
 import pytest
 
 from otel_prune import flush
+from otel_prune.telemetry.export import WATCH_SERVER
 
 PROGRAM = """
+{first}
 import multiprocessing, os, signal, sys, threading, time
 from opentelemetry import metrics
 from otel_prune import Pruner, export_telemetry, flush, telemetry
 
 pruner = Pruner()
-telemetry.flushing.EXIT_SECONDS = {patience}
+telemetry.exits.EXIT_SECONDS = {patience}
+telemetry.flushing.PAUSE_SECONDS = {pause}
 
 def call(times):
     for _ in range(times):
@@ -25,6 +29,7 @@ def call(times):
 def fork(work):
     if not (pid := os.fork()):
         work()
+        flush(60)
         os._exit(0)
     assert os.waitpid(pid, 0)[1] == 0
 
@@ -36,150 +41,203 @@ if __name__ == "__main__":
 
 @pytest.fixture
 def run(collector, tmp_path):
-    def run(main, *, at_import="export_telemetry()", status=0, patience=60, **variables):
-        code = PROGRAM.format(main=indent(dedent(main), "    "), at_import=at_import, patience=patience)
-        (tmp_path / "program.py").write_text(code)
-        result = subprocess.run(
-            [sys.executable, "-W", "ignore::DeprecationWarning", "program.py"],
+    def run(
+        main, *, first="", at_import="export_telemetry()", status=0, patience=60, pause=3600, **variables
+    ):
+        """By default no pause is long enough for an early export, so what arrives was flushed."""
+        parts = {"first": first, "at_import": at_import, "patience": patience, "pause": pause}
+        (tmp_path / "program.py").write_text(PROGRAM.format(main=indent(dedent(main), "    "), **parts))
+        with subprocess.Popen(
+            [sys.executable, "-W", "ignore", "program.py"],
             cwd=tmp_path,
             env=os.environ | collector.variables | variables,
-            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
-            timeout=120,
-        )
-        assert result.returncode == status, result.stderr
-        return result
+            process_group=0,
+        ) as process:
+            try:
+                output = process.communicate(timeout=60)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        assert process.returncode == status, output[1]
+        return subprocess.CompletedProcess(process.args, status, *output)
 
     return run
 
 
-@pytest.mark.parametrize(
-    ("ending", "status"),
-    [
-        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(100)", -signal.SIGTERM),
-        ("os._exit(7)", 7),
-        ("metrics.get_meter_provider().shutdown()", 0),
-    ],
-)
-def test_a_script_ends_as_it_would_have(run, collector, ending, status):
-    assert run(f"call(9); {ending}", status=status).stderr == ""
+@pytest.mark.parametrize("ending", ["pass", "metrics.get_meter_provider().shutdown()"])
+def test_a_script_sends_everything_as_it_ends(run, collector, ending):
+    assert run(f"call(9); {ending}").stderr == ""
     assert collector.calls() == [9]
 
 
-@pytest.mark.parametrize(
-    "order", ["export_telemetry(); call(1); install()", "install(); export_telemetry(); call(1)"]
-)
-def test_a_handler_that_drains_and_then_dies_by_the_signal_is_undisturbed(run, collector, order):
-    main = f"""
-        def drain(number, frame):
-            assert previous == signal.SIG_DFL
-            time.sleep(0.3)
-            call(4)
-            signal.signal(number, previous)
-            assert signal.getsignal(number) == signal.SIG_DFL
-            os.kill(os.getpid(), number)
-
-        def install():
-            global previous
-            previous = signal.signal(signal.SIGTERM, drain)
-
-        {order}
-        call(4)
-        signal.raise_signal(signal.SIGTERM)
-        time.sleep(100)
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "signal.SIG_IGN", "lambda *_: None"])
+def test_os_and_signal_are_left_as_they_were(run, collector, handler):
+    first = f"""
+        import os, signal
+        signal.signal(signal.SIGTERM, {handler})
+        state = lambda: (dict(vars(os)), dict(vars(signal)), [*map(signal.getsignal, signal.valid_signals())])
+        before = state()
     """
-    run(main, at_import="", status=-signal.SIGTERM)
-    assert collector.calls() == [9]
-
-
-def test_a_sigterm_that_was_ignored_still_is(run, collector):
-    main = "signal.raise_signal(signal.SIGTERM); call(2)"
-    run(main, at_import="signal.signal(signal.SIGTERM, signal.SIG_IGN); export_telemetry()")
-    assert collector.calls() == [2]
-
-
-@pytest.mark.parametrize(
-    "order",
-    [
-        "install(); export_telemetry(); call(1)",
-        "export_telemetry(); install(); call(1)",
-        "export_telemetry(); call(1); install()",
-    ],
-)
-def test_a_handler_that_c_code_set_stays(run, collector, order):
-    main = f"""
-        import ctypes
-        handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(lambda number: print("handled"))
-        install = lambda: ctypes.CDLL(None).signal(signal.SIGTERM, handler)
-        {order}
-        fork(lambda: None)
-        signal.raise_signal(signal.SIGTERM)
+    main = """
+        import faulthandler
+        call(1)
+        assert state() == before
+        assert signal.set_wakeup_fd(-1) == -1
+        assert not faulthandler.unregister(signal.SIGTERM)
     """
-    assert run(main, at_import="").stdout == "handled\n"
+    run(main, first=dedent(first))
     assert collector.calls() == [1]
 
 
-def test_a_sigterm_that_interrupts_the_sdk_waits_for_its_locks(run, collector):
+def test_no_fork_hook_starts_a_thread(run):
     main = """
-        def observe(options):
-            if threading.current_thread() is threading.main_thread():
-                signal.raise_signal(signal.SIGTERM)  # the SDK holds a lock while it collects
-            return []
-
-        call(3)
-        metrics.get_meter("theirs").create_observable_gauge("depth", [observe])
-        metrics.get_meter_provider().force_flush()
-        time.sleep(100)
-    """
-    assert run(main, status=-signal.SIGTERM).stderr == ""
-    assert collector.calls() == [3]
-
-
-def test_a_sigterm_is_heeded_while_the_main_thread_is_in_c(run, collector):
-    main = """
-        import hashlib
-        call(3)
-        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGTERM)).start()
-        hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
-    """
-    assert run(main, status=-signal.SIGTERM).stderr == ""
-    assert collector.calls() == [3]
-
-
-def test_a_child_that_made_no_call_is_terminated_even_when_new_or_busy_in_c(run, collector):
-    main = """
-        context = multiprocessing.get_context("fork")
+        started = []
+        threading.settrace(lambda *_: started.append(os.getpid()))
         call(1)
-        for delay in [0] * 10 + [0.2]:
-            child = context.Process(target=sum, args=[range(10**12)])
-            child.start()
-            time.sleep(delay) if delay else None
-            child.terminate()
-            child.join(20)
-            child.kill()
-            assert child.exitcode == -signal.SIGTERM
+        assert flush(60) and started
+        if not (pid := os.fork()):
+            os._exit(os.getpid() in started or threading.active_count() > 1)
+        assert os.waitpid(pid, 0)[1] == 0
+    """
+    run(main)
 
-        def call_in_a_thread():
-            threading.Thread(target=lambda: (call(2), os.kill(os.getpid(), signal.SIGTERM))).start()
+
+def test_sigterm_ends_a_process_in_a_long_query_whatever_the_socket_timeout(run):
+    main = """
+        import socket, sqlite3
+        socket.setdefaulttimeout(0.1)
+        call(3)
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        endless = "with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n"
+        sqlite3.connect(":memory:").execute(endless)
+    """
+    assert run(main, status=-signal.SIGTERM).stderr == ""
+
+
+def test_terminating_a_forked_child_does_not_run_its_asyncio_parents_handler(run):
+    main = """
+        import asyncio
+        context = multiprocessing.get_context("fork")
+        has_called = context.Event()
+
+        def work():
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            call(1)
+            has_called.set()
             time.sleep(100)
 
-        child = context.Process(target=call_in_a_thread)
-        child.start()
-        child.join()
-        signal.raise_signal(signal.SIGTERM)
+        async def supervise():
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, print, "the parent's handler")
+            child = context.Process(target=work)
+            child.start()
+            has_called.wait()
+            child.terminate()
+            child.join()
+            await asyncio.sleep(0.1)
+            print(child.exitcode)
+
+        asyncio.run(supervise())
     """
-    run(main, status=-signal.SIGTERM)
-    assert collector.calls() == [1, 2]
+    assert run(main).stdout == f"{-signal.SIGTERM}\n"
 
 
-def test_the_functions_that_are_wrapped_can_still_be_given_to_a_pool(run):
-    run("import pickle; [pickle.dumps(each) for each in (os._exit, signal.signal, signal.getsignal)]")
+# A fault here forks without end. Keep to two greenlets, and keep this as the first fork hook.
+END_GRANDCHILDREN = """
+import os
+def end_grandchild(first=os.getpid(), leave=os._exit):
+    if os.getppid() != first:
+        os.write(2, b"a child forked again")
+        leave(1)
+os.register_at_fork(after_in_child=end_grandchild)
+from gevent.monkey import patch_all
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "at_import"),
+    [
+        ("patch_all()", "export_telemetry(); call(1)"),
+        ("", "export_telemetry(); patch_all(); call(1)"),
+        ("", "export_telemetry(); call(1); patch_all()"),
+    ],
+)
+def test_greenlets_run_subprocesses_as_without_us(run, collector, first, at_import):
+    main = """
+        import gevent, subprocess
+
+        def work():
+            call(1)
+            return subprocess.run(["echo", "ran"]).returncode
+
+        both = [gevent.spawn(work), gevent.spawn(work)]
+        assert [each.get() for each in both] == [0, 0]
+        assert flush(20)  # at exit, Python 3.12 refuses the thread in which gevent looks up a host
+    """
+    result = run(main, first=END_GRANDCHILDREN + first, at_import=at_import)
+    assert (result.stdout, result.stderr) == ("ran\nran\n", "")
+    assert collector.calls() == [3]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM), ("os._exit(7)", 7)]
+)
+def test_where_no_hook_would_run_calls_are_sent_soon_after(run, collector, tmp_path, ending, status):
+    def take(*request, take=collector.take):
+        take(*request)
+        if collector.total("prune.evaluations") == len(collector.decision_spans) == 9:
+            (tmp_path / "arrived").touch()
+
+    collector.take = take
+    main = f"""
+        call(9)
+        while not os.path.exists("arrived"):
+            time.sleep(0.02)
+        {ending}
+    """
+    assert run(main, status=status, pause=0.05).stderr == ""
+    assert collector.calls() == [9]
+
+
+def test_early_exports_grow_rare(run, collector):
+    run("for _ in range(40): call(1); time.sleep(0.04)", pause=0.01)
+    assert collector.calls() == [40]
+    assert 2 < collector.paths.count("/v1/metrics") < 20
+
+
+@pytest.mark.parametrize(("name", "is_quick"), [(WATCH_SERVER, True), ("collector", False)])
+def test_on_the_default_port_only_watch_gets_metrics_quickly(run, collector, name, is_quick):
+    collector.name = name
+    main = f"""
+        telemetry.export.WATCH_PORT, telemetry.export.WATCH_METRIC_MILLIS = {collector.server_port}, 20
+        export_telemetry()
+        call(1)
+        time.sleep(1)
+    """
+    run(main, at_import="", OTEL_EXPORTER_OTLP_ENDPOINT="", OTEL_METRIC_EXPORT_INTERVAL="")
+    assert (collector.paths.count("/v1/metrics") > 2) == is_quick
+
+
+def test_spans_go_out_in_batches_of_the_given_size(run, collector):
+    run("call(10)", OTEL_BSP_MAX_EXPORT_BATCH_SIZE="4")
+    assert collector.calls() == [10]
+    assert collector.paths.count("/v1/traces") >= 3
+
+
+def test_a_full_queue_drops_spans_and_says_so_once(run, collector):
+    collector.status = None
+    result = run("call(20)", patience=0.1, OTEL_BSP_MAX_QUEUE_SIZE="4")
+    assert result.stderr.count("spans are dropped") == 1
 
 
 @pytest.mark.parametrize("variables", [{}, {"OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED": "true"}])
 def test_forks_start_from_zero_on_their_own_connections(run, collector, variables):
     main = """
         add = metrics.get_meter("theirs").create_counter("jobs").add
+        metrics.get_meter("theirs").create_observable_counter("seen", [lambda _: [metrics.Observation(2)]])
         call(7); add(100); flush(60); call(3)
         for _ in range(2):
             fork(lambda: (call(5), add(1)))
@@ -192,6 +250,7 @@ def test_forks_start_from_zero_on_their_own_connections(run, collector, variable
     assert collector.by_instance()["pod"] == 10
     assert all(instance.startswith("pod") for instance in collector.by_instance())
     assert sorted(collector.by_instance("jobs").values()) == [1, 1, 100]
+    assert list(collector.by_instance("seen").values()) == [2] * 6
     assert len(dict(collector.senders)) == len(collector.senders)
 
 
@@ -199,6 +258,7 @@ def test_a_forks_timer_does_not_send_its_parents_totals_again(run, collector):
     main = """
         call(3)
         if not (pid := os.fork()):
+            flush(60)
             time.sleep(0.5)
             os._exit(0)
         call(3)
@@ -219,7 +279,7 @@ def test_a_forks_timer_does_not_send_its_parents_totals_again(run, collector):
         ("forkserver", "in main"),
     ],
 )
-def test_multiprocessing_children_export_when_they_end_or_are_terminated(run, collector, method, where):
+def test_multiprocessing_children_export_when_they_end(run, collector, method, where):
     main = f"""
         export_telemetry()
         context = multiprocessing.get_context({method!r})
@@ -227,10 +287,10 @@ def test_multiprocessing_children_export_when_they_end_or_are_terminated(run, co
         child = context.Process(target=call, args=(5,))
         child.start()
         child.join()
-        with context.Pool(1) as pool:  # leaving the block terminates it
+        with context.Pool(1) as pool:
             pool.map(call, [2, 2])
-            pool.apply_async(time.sleep, [100])
-            time.sleep(0.1)
+            pool.close()
+            pool.join()
         assert child.exitcode == 0
     """
     run(main, at_import="export_telemetry()" if where == "at import" else "")
@@ -248,11 +308,10 @@ def test_flush_is_false_when_the_collector_refuses(run, collector):
     assert run("call(1); print(flush(60))").stdout == "False\n"
 
 
-@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("signal.raise_signal(15)", -signal.SIGTERM)])
-def test_a_collector_that_hangs_holds_up_neither_flush_nor_the_exit(run, collector, ending, status):
+def test_a_collector_that_hangs_holds_up_neither_flush_nor_the_exit(run, collector):
     collector.status = None
-    main = f"call(1); print(flush(0.1), flush=True); {ending}"
-    result = run(main, status=status, patience=0.1, OTEL_EXPORTER_OTLP_TIMEOUT="1000")  # past the test's own
+    main = "call(1); print(flush(0.1))"
+    result = run(main, patience=0.1, OTEL_EXPORTER_OTLP_TIMEOUT="1000")  # past the test's own
     assert result.stdout == "False\n"
     (line,) = result.stderr.splitlines()
     assert "did not take the telemetry within 0.1 s" in line

@@ -28,9 +28,19 @@ from tests.tools import free_port
 PAGE = ROOT / "docs/deploying.md"
 AGENT, CELERY, ONE_CALL, _ = blocks(PAGE, "python")
 COMMANDS = {line.split()[0]: line for block in blocks(PAGE, "sh") for line in block.splitlines()}
-PATIENT = (
-    "import otel_prune.telemetry.flushing\notel_prune.telemetry.flushing.EXIT_SECONDS = 20  # busy machines\n"
-)
+POOL = """
+if __name__ == "__main__":
+    from multiprocessing import Pool
+    with Pool(2) as pool:
+        pool.map(reply, [[{"role": "user", "content": f"Read {number}."}] for number in range(6)])
+        pool.close()
+        pool.join()
+"""
+PATIENT = """
+from otel_prune.telemetry import exits, flushing
+exits.EXIT_SECONDS = 20  # busy machines
+flushing.PAUSE_SECONDS = 3600  # nothing goes early, so what arrives was sent by an exit hook
+"""
 
 
 class Deployment:
@@ -125,6 +135,9 @@ def deployment(tmp_path, collector):
     [
         (COMMANDS["gunicorn"], 0),
         ("gunicorn --workers 2 --threads 2 web:wsgi", 0),
+        ("gunicorn --workers 2 --worker-class gevent web:wsgi", 0),
+        ("gunicorn --workers 2 --preload --worker-class gevent web:wsgi", 0),
+        ("gunicorn --workers 2 --worker-class uvicorn.workers.UvicornWorker web:asgi", 0),
         ("gunicorn --workers 2 --preload --worker-class uvicorn.workers.UvicornWorker web:asgi", 0),
         (COMMANDS["uvicorn"], 0),
         ("uvicorn web:asgi", -signal.SIGTERM),
@@ -149,6 +162,22 @@ def test_a_server_that_gets_sigterm_under_load_exports_every_call(deployment, co
     assert [each.exception() for each in chats] == [None] * 4
     assert len(answered) == len(deployment.provider.requests)  # no call was cut short
     assert len(deployment.collector.calls()) == len(set(answered))
+    deployment.assert_all_arrived()
+
+
+def test_an_idle_uvicorn_exports_its_earlier_calls_as_it_stops(deployment):
+    with deployment.serving("uvicorn web:asgi") as process:
+        deployment.next_turn("a")
+        process.terminate()
+        assert process.wait(120) == -signal.SIGTERM
+    deployment.assert_all_arrived()
+
+
+def test_a_pool_exports_every_call(deployment):
+    deployment.write_agent(POOL)
+    with deployment.running("agent") as process:
+        assert process.wait(120) == 0
+    assert len(deployment.provider.requests) == 6
     deployment.assert_all_arrived()
 
 

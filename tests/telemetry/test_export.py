@@ -11,13 +11,13 @@ from types import SimpleNamespace
 
 import pytest
 from opentelemetry import metrics, trace
-from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.trace import TracerProvider
 
 from otel_prune import ConfigError, OpenTelemetryObserver, export_telemetry
 from otel_prune._log import Warnings
 from otel_prune.cli.watch import watch as watch_command
-from otel_prune.telemetry import export
+from otel_prune.telemetry import export, flushing
+from otel_prune.telemetry.watch_session import WatchSession
 from tests.telemetry.reports import FIRE
 from tests.tools import free_port
 from tests.watch.watching import watching
@@ -57,12 +57,13 @@ def process(monkeypatch, watch):
         monkeypatch.setattr(api, f"set_{name}", lambda provider, n=name: setattr(providers, n, provider))
     for name, value in (("_settled", set()), ("_warnings", Warnings()), ("WATCH_PORT", watch.port)):
         monkeypatch.setattr(export, name, value)
-    monkeypatch.setattr(export, "flush_at_every_exit", lambda providers: None)  # it would outlast the test
+    monkeypatch.setattr(WatchSession, "server", None)
     monkeypatch.setenv(export._EXPORTING_PID, "")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield providers
     for provider in filter(None, vars(providers).values()):
         provider.shutdown()
+    flushing.exports.clear()
 
 
 def run_script(port, **variables):
@@ -117,19 +118,18 @@ def test_the_standard_variables_choose_the_destination_and_the_rest(process, wat
 
 
 @pytest.mark.parametrize(
-    ("variable", "interval"),
+    ("variable", "value", "seconds"),
     [
-        ("OTEL_SERVICE_NAME", 1000),
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", None),
-        ("OTEL_METRIC_EXPORT_INTERVAL", None),
+        ("OTEL_SERVICE_NAME", "support-bot", 1),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", None, 60),
+        ("OTEL_METRICS_EXPORTER", "otlp,console", 60),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "5000", 5),
     ],
 )
-def test_only_watch_gets_metrics_every_second(process, watch, monkeypatch, variable, interval):
-    given, make = [], sdk.PeriodicExportingMetricReader
-    monkeypatch.setattr(sdk, make.__name__, lambda *args: given.append(args[1]) or make(*args))
-    monkeypatch.setenv(variable, watch.url if "ENDPOINT" in variable else "5000")
+def test_only_watch_gets_metrics_every_second(process, watch, monkeypatch, variable, value, seconds):
+    monkeypatch.setenv(variable, value or watch.url)
     export_telemetry()
-    assert given == [interval]  # None leaves it to the SDK
+    assert flushing.exports["metrics"].seconds() == seconds
 
 
 def test_exporters_are_chosen_by_name(process, watch, monkeypatch):
@@ -164,8 +164,8 @@ def test_a_provider_that_is_set_is_left_alone_with_one_warning(process, watch, c
             ImportError,
             "opentelemetry-exporter-otlp-proto-grpc",
         ),
-        ("OTEL_BSP_SCHEDULE_DELAY", "-1", ConfigError, "schedule_delay"),
-        ("OTEL_METRIC_EXPORT_INTERVAL", "0", ConfigError, "interval"),
+        ("OTEL_BSP_SCHEDULE_DELAY", "-1", ConfigError, "OTEL_BSP_SCHEDULE_DELAY must be"),
+        ("OTEL_METRIC_EXPORT_INTERVAL", "0", ConfigError, "INTERVAL must be"),
     ],
 )
 def test_a_bad_variable_is_named_and_nothing_is_set(process, monkeypatch, variable, value, error, advice):

@@ -15,7 +15,6 @@ from otel_prune._log import Warnings
 from otel_prune._manifest import resolve
 from otel_prune._reports import Observer, ReportedMode, Score
 from otel_prune._session import Session
-from otel_prune.calls.holdout import Arm
 from otel_prune.calls.host import Host
 from otel_prune.calls.named_tasks import shared_tasks
 from otel_prune.calls.observers import Observers
@@ -133,37 +132,32 @@ class Pruner:
         Raises:
             ConfigError: `holdout` is not set, and this process made no call of the task.
         """
-        return self._arm(conversation_id).mode
-
-    def score(self, conversation_id: str, value: bool | float, *, agent: str | None = None) -> None:
-        """Report how well a task went, once: a bool, or a number from 0 to 1.
-
-        Any process that can tell the task's `arm` may call this. `agent` is by default that of the task's
-        first call, if this process or Redis knows it.
-        """
-        if not isinstance(value, SupportsFloat):
-            raise TypeError(f"a score must be a bool or a number from 0 to 1, not {type(value).__name__}")
-        if not 0 <= (number := float(value)) <= 1:
-            raise ValueError(f"a score must be from 0 to 1, not {number}")
-        mode, group = self._arm(conversation_id)
-        try:
-            if mode != "off":
-                agent = _label(agent) or self._pipeline.holdout.agent_of(str(conversation_id))
-                self._telemetry._on_score(Score(number, mode, agent, group))
-        except Exception as error:
-            self._pipeline.warnings.failure("an observer", error)
-
-    def _arm(self, conversation_id: str) -> Arm:
-        if conversation_id is None:
-            raise TypeError("a task needs its conversation's name to have a score, or to tell its arm")
-        name, holdout = str(conversation_id), self._pipeline.holdout
+        name, holdout = _name(conversation_id), self._pipeline.holdout
         is_share_unknown = self.config.mode == "active" and "holdout" not in self.config.model_fields_set
         if is_share_unknown and holdout.named_tasks.find(name) is None:
             raise ConfigError(
                 "cannot tell this task's arm: this process made none of its calls, and holdout is not set. "
                 "Set holdout (OTEL_PRUNE_HOLDOUT) to the workers' share, or to 0 if they hold nothing out"
             )
-        return holdout.arm_of(name)
+        return holdout.arm_of(name).mode
+
+    def score(self, conversation_id: str, value: bool | float, *, agent: str | None = None) -> None:
+        """Report how well a task went, once: a bool, or a number from 0 to 1.
+
+        It is filed under the arm that this Pruner's `mode` and `holdout` give the task. `agent` is by default
+        that of the task's first call, if this process or Redis knows it.
+        """
+        if not isinstance(value, SupportsFloat):
+            raise TypeError(f"a score must be a bool or a number from 0 to 1, not {type(value).__name__}")
+        if not 0 <= (number := float(value)) <= 1:
+            raise ValueError(f"a score must be from 0 to 1, not {number}")
+        mode, group = self._pipeline.holdout.arm_of(_name(conversation_id))
+        try:
+            if mode != "off":
+                agent = _label(agent) or self._pipeline.holdout.agent_of(str(conversation_id))
+                self._telemetry._on_score(Score(number, mode, agent, group))
+        except Exception as error:
+            self._pipeline.warnings.failure("an observer", error)
 
     @contextmanager
     def conversation(self, conversation_id: str) -> Iterator[None]:
@@ -180,6 +174,12 @@ def host_of(pruner: Pruner, agent: str | None) -> Host:
     if not isinstance(pruner, Pruner):
         raise TypeError(f"pruner must be a Pruner, not {type(pruner).__name__}")
     return Host(pruner._pipeline, _label(agent))
+
+
+def _name(conversation_id: object) -> str:
+    if conversation_id is None:
+        raise TypeError("a task needs its conversation's name to have a score, or to tell its arm")
+    return str(conversation_id)
 
 
 def _label(value: object) -> str | None:

@@ -93,3 +93,9 @@ def recordings():
     if not (folder / "conversations").is_dir():
         pytest.skip("the recorded conversations (../shared) are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    """The `openai` SDK retries as usual, but without its pause."""
+    monkeypatch.setattr("openai._base_client.BaseClient._calculate_retry_timeout", lambda *_, **__: 0)

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from otel_prune.testing._provider.wire import HttpResponse, json_response, sse_response
 
 CHANGES = ("markers", "usage option", "placeholders", "server edit")
-STATUSES = (400, 401, 402, 403, 404, 405, 408, 409, 413, 415, 422, 424, 451, 500, 501, 502, 503, 504)
+INVALID = (400, 413, 422)
+OTHER_FAILURES = (401, 402, 403, 404, 405, 409, 415, 424, 451, 500, 501, 502)
+NEVER_RESENT = (408, 429, 503, 504, 524, 529)  # a timeout, a throttle or an overload
+STATUSES = (*INVALID, *OTHER_FAILURES)
 WORDS = (
     "Internal error",
     "You exceeded your current quota",
@@ -41,6 +44,7 @@ class Gateway:
     Args:
         refuses: Those of `CHANGES` that it objects to, or a function of a request's body that says whether.
         status, words: What it answers, or a sequence to draw from.
+        code, headers: The error's code, and more headers for its response.
         in_stream: It answers a streamed call with a 200 whose first event is the error.
         share: How many of the requests that it objects to are refused.
         own_markers: How many cache markers the worker itself puts in a request.
@@ -55,11 +59,14 @@ class Gateway:
         words=WORDS,
         in_stream=False,
         share=1,
+        code=None,
+        headers=None,
         own_markers=0,
         seed=0,
     ):
         self.refuses, self.status, self.words = refuses, status, words
         self.in_stream, self.share, self.own_markers = in_stream, share, own_markers
+        self.code, self.headers = code, headers or {}
         self.passages = []
         self.random = random.Random(seed)
         self._pass_on, provider._router.handle = provider._router.handle, self._handle
@@ -84,45 +91,50 @@ class Gateway:
             return self._pass_on(request)
         status, words = self._drawn(self.status), self._drawn(self.words)
         is_stream = "stream" in request.path or json.loads(content).get("stream")
-        return (_in_stream if self.in_stream and is_stream else _refusal)(request.path, status, words)
+        body = _body(request.path, status, words, self.code)
+        if self.in_stream and is_stream:
+            return _in_stream(request.path, body, status)
+        return json_response(
+            body, status, {"x-amzn-errortype": self.code or "GatewayException", **self.headers}
+        )
 
     def _drawn(self, choices):
         return self.random.choice(choices) if isinstance(choices, (list, tuple)) else choices
 
 
-def _body(path, status, words):
+def _body(path, status, words, code):
+    is_invalid = status in INVALID
     if path.endswith("/messages"):
-        return {"type": "error", "error": {"type": "api_error", "message": words}}
+        kind = code or ("invalid_request_error" if is_invalid else "api_error")
+        return {"type": "error", "error": {"type": kind, "message": words}}
     if "/converse" in path:
         return {"message": words}
     if "enerateContent" in path:
-        return {"error": {"code": status, "message": words, "status": "UNKNOWN"}}
-    return {"error": {"message": words, "type": "server_error", "param": None, "code": None}}
+        return {"error": {"code": status, "message": words, "status": code or "UNKNOWN"}}
+    kind = "invalid_request_error" if is_invalid else "server_error"
+    return {"error": {"message": words, "type": kind, "param": None, "code": code}}
 
 
-def _refusal(path, status, words):
-    headers = {"retry-after-ms": "1", "x-amzn-errortype": "GatewayException"}
-    return json_response(_body(path, status, words), status, headers)
-
-
-def _in_stream(path, status, words):
-    body = _body(path, status, words)
+def _in_stream(path, body, status):
     if "/converse" in path:
-        return HttpResponse(200, {"content-type": "application/vnd.amazon.eventstream"}, [_aws_error(body)])
+        frame = _aws_error(body, "validationException" if status in INVALID else "internalServerException")
+        return HttpResponse(200, {"content-type": "application/vnd.amazon.eventstream"}, [frame])
     if path.endswith("/responses"):
+        error = body["error"]
+        code = error["code"] or error["type"]
         body = {
             "type": "error",
-            "code": "server_error",
-            "message": words,
+            "code": code,
+            "message": error["message"],
             "param": None,
             "sequence_number": 0,
         }
     return sse_response([body], named="type" in body)
 
 
-def _aws_error(body):
+def _aws_error(body, kind):
     """One frame of an AWS event stream: two lengths and their CRC, headers, payload, and a CRC of it all."""
-    named = {":message-type": "exception", ":exception-type": "validationException"}
+    named = {":message-type": "exception", ":exception-type": kind}
     headers = b"".join(
         bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
         for name, value in named.items()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from otel_prune.calls.prepared import Prepared
 from otel_prune.planning.changes import Changes
-from otel_prune.providers.refusals import Change
+from otel_prune.providers.refusals import EDITS, Change
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,6 @@ class Attempt:
     prepared: Prepared
     asks_for_usage: bool = False
     stale_before: int = 0  # it leaves out the thinking of the messages before this index
-    is_trial: bool = False  # it clears more than its conversation has, which is stored only if it is accepted
 
     @property
     def ours(self) -> list[Change]:
@@ -23,7 +22,8 @@ class Attempt:
         held: dict[Change, bool] = {
             "markers": self.prepared.unmarked is not None,
             "usage option": self.asks_for_usage,
-            "edit": bool(self.prepared.changes),
+            "placeholders": self.prepared.clears_on_client,
+            "server edit": bool(self.prepared.changes.additions),
         }
         return [change for change in held if held[change]]
 
@@ -33,7 +33,7 @@ class Attempt:
 
     def without(self, changes: Collection[Change]) -> "Attempt":
         prepared = self.prepared
-        if "edit" in changes:
+        if any(edit in changes for edit in EDITS):
             prepared = prepared.without_edit()
         elif "markers" in changes:
             prepared = prepared.without_markers()

@@ -1,7 +1,6 @@
 """Finds a call's conversation, plans the call, and later enters its usage there."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +16,6 @@ from otel_prune.calls.hidden_cache import may_hide_cache
 from otel_prune.calls.holdout import Holdout
 from otel_prune.calls.prepared import Prepared, Report
 from otel_prune.calls.seen_limits import SeenLimits
-from otel_prune.conversations.conversation import Conversation
 from otel_prune.formats import detect
 from otel_prune.formats.form import Form
 from otel_prune.planning.call import CallInfo
@@ -27,8 +25,6 @@ from otel_prune.planning.planner import Planner
 from otel_prune.providers.server_clearing import applied_edits
 from otel_prune.providers.usage import Usage, tier_name
 from otel_prune.stores.directory import Directory, WorkingCopy
-
-Change = Callable[[Conversation], None]
 
 
 class Evaluator:
@@ -49,16 +45,13 @@ class Evaluator:
         self._warnings = warnings
         self.limits = SeenLimits()
 
-    def evaluate(self, messages: Any, call: CallInfo, suppose: Change | None = None) -> Prepared:
-        """The decision for a call, and the changes to its request. A failure gives a skip.
-
-        With `suppose`, the plan is a trial on a conversation so changed, and nothing is stored.
-        """
+    def evaluate(self, messages: Any, call: CallInfo) -> Prepared:
+        """The decision for a call, and the changes to its request. A failure gives a skip."""
         try:
             form = (call.form or detect(messages)) if type(messages) is list else None
             if call.unprunable or form is None:
                 return self.unchanged(messages, call, call.unprunable or "unsupported_request")
-            return self._plan(form, messages, call, suppose)
+            return self._plan(form, messages, call)
         except Exception as error:
             self._warnings.failure("preparing a request", error)
             return self.unchanged(messages, call, "error")
@@ -102,14 +95,12 @@ class Evaluator:
             return baseline
         return with_tool_uses(baseline, conversation, history.form, history.messages, call.markers)
 
-    def _plan(self, form: Form, messages: list[Any], call: CallInfo, suppose: Change | None) -> Prepared:
+    def _plan(self, form: Form, messages: list[Any], call: CallInfo) -> Prepared:
         """Plan a call, and store its conversation. If this raises, nothing has been stored."""
         mode = self._holdout.arm_of(call.conversation_id).mode
         copy = self._directory.check_out(call.conversation_id, mode, form, messages)
         starts_task = self._holdout.is_running and self._holdout.assign(copy, call)
         weigh_again(copy.conversation, form, messages, call.instructions or copy.history.instructions)
-        if suppose:
-            suppose(copy.conversation)
         plan = self._planner.plan(
             copy.conversation,
             form,
@@ -121,7 +112,6 @@ class Evaluator:
             starts_task=starts_task,
         )
         plan.request.baseline = self._baseline(plan.request, copy, call)
-        if not suppose:
-            self.limits.watch(call, copy)
-            self._directory.save(copy)
+        self.limits.watch(call, copy)
+        self._directory.save(copy)
         return Prepared(messages, call, plan.evaluation, plan.changes, (plan.request, copy), plan.unmarked)

@@ -2,18 +2,16 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from otel_prune.calls.host import Host
-from otel_prune.calls.ownership import claimed, is_claimed, was_handed_out
+from otel_prune.calls.ownership import claimant, claimed, was_handed_out
 from otel_prune.calls.prepared import Prepared, Report
 from otel_prune.calls.recovery import Recovery
 from otel_prune.planning.call import CallInfo
 from otel_prune.planning.changes import Changes
-from otel_prune.providers.overflows import FULL_WINDOW
-from otel_prune.providers.usage import read_usage
 
 _HIDDEN_MODEL = (
     "otel_prune: not pruning a custom model that passes calls on to other models, because any of them may "
@@ -26,15 +24,11 @@ class Description(NamedTuple):
 
     messages: object
     call: CallInfo
-    # The server's name, if it would stream no usage unless we asked.
-    silent_server: str | None = None
+    needs_usage: bool = False  # it is a stream that brings no usage unless we ask
 
 
 class ModelCall(ABC):
-    """The send loop of one call. A subclass knows its host. No error of ours reaches the caller.
-
-    A host that makes the call itself, between two hooks, uses `prepare`, `sender` and `finish` on their own.
-    """
+    """The send loop of one call. A subclass knows its host. No error of ours reaches the caller."""
 
     def __init__(self, host: Host) -> None:
         self.host = host
@@ -43,7 +37,8 @@ class ModelCall(ABC):
         self.refusal: object = None  # an error that came with a 200, which the host's own error may hide
         self._pipeline = host.pipeline
         self._recovery: Recovery | None = None
-        self._is_cut_off = False  # the window filled up, and the answer may be asked for again
+        self.is_async = False
+        self.runs_tools = False  # as the SDK client below a framework has found
 
     @property
     def prepared(self) -> Prepared | None:
@@ -67,78 +62,74 @@ class ModelCall(ABC):
         """The call's history and facts. None for a model that hides which other model will serve it."""
 
     @abstractmethod
-    def original(self) -> Any:
+    def original(self) -> Awaitable[Any]:
         """Make the call as the host would have."""
 
     @abstractmethod
-    def changed(self, changes: Changes) -> Callable[[], Any]:
+    def changed(self, changes: Changes) -> Callable[[], Awaitable[Any]]:
         """A function that makes the call with these changes."""
 
     @abstractmethod
     def read(self, response: Any) -> Report | None:
         """A response's report. None if no provider served it, or for a stream, which calls `record` later."""
 
-    def was_streamed(self, outcome: Any) -> bool:
-        """Whether the call that ended in this response or error was a stream."""
+    def has_asked_for_usage(self) -> bool:
+        """Whether the usage option, if it was planned, went out. A framework may turn out not to stream."""
         return True
 
     # The send loop.
 
     def send(self) -> Any:
-        loop = self._send_loop(step=_at_once, call=_at_once)
-        try:
-            loop.send(None)  # nothing in it waits, so this runs it to its end
-        except StopIteration as end:
-            return end.value
+        return run_now(self._send())
 
     async def asend(self) -> Any:
-        return await self._send_loop(step=self._pipeline.off_loop, call=lambda sender: sender())
+        self.is_async = True
+        return await self._send()
 
-    async def _send_loop(
-        self, step: Callable[..., Awaitable[Any]], call: Callable[..., Awaitable[Any]]
-    ) -> Any:
-        await step(self.prepare)
-        cut_off: list[Any] = []  # an answer that will do if no better one comes
+    async def _send(self) -> Any:
+        await self._step(self.prepare)
+        return await self._send_loop()
+
+    async def _send_loop(self) -> Any:
+        """Send requests until one is answered, or until there is no other to try."""
         while True:
             try:
                 with self.claim():
-                    response = await call(self.sender())
+                    response = await self.sender()()
             except Exception as error:
-                if cut_off:
-                    return cut_off[-1]
-                if await step(self.recover, error):
+                if await self._step(self.recover, error):
                     continue
                 if self.failure is error or not isinstance(self.failure, Exception):
                     raise
             else:
-                await step(self.finish, response)
-                if not (self._is_cut_off and await step(self._retry_cut_answer)):
-                    return response
-                cut_off.append(response)
-                continue
+                await self._step(self.finish, response)
+                return response
             raise self.failure  # outside the handler, or it would be chained to an error of our making
+
+    async def _step(self, step: Callable[..., Any], *args: Any) -> Any:
+        return await self._pipeline.off_loop(step, *args) if self.is_async else step(*args)
 
     # Its steps.
 
     def prepare(self) -> None:
         """Evaluate the call and report the decision, unless an outer layer has done so."""
-        if self.host.is_off or is_claimed():
+        if self.host.is_off or claimant():
             return
         try:
             if (description := self.describe()) is None:
                 self._pipeline.warnings.once("hidden model", _HIDDEN_MODEL)
                 return
-            messages, call, server = description
+            messages, call, needs_usage = description
             if was_handed_out(messages):
                 return
             call = self.host.named(call)
         except Exception as error:
             self._pipeline.warnings.failure("reading a request", error)
-            messages, call, server = [], CallInfo(agent=self.host.agent, unprunable="error"), None
+            messages, call, needs_usage = [], CallInfo(agent=self.host.agent, unprunable="error"), False
         with self._guarded("preparing a request"):
             started = time.perf_counter()
             planned = self._pipeline.evaluate(messages, call)
-            self._recovery = Recovery(self._pipeline, planned, needs_usage=server is not None)
+            self._recovery = Recovery(self._pipeline, planned, needs_usage=needs_usage)
             self._pipeline.report(self._recovery.attempt.prepared.evaluation, started)
 
     def take_over(self, failed: "ModelCall") -> None:
@@ -148,9 +139,9 @@ class ModelCall(ABC):
 
     def claim(self) -> AbstractContextManager[None]:
         """A block in which the layers below pass this call on without evaluating it."""
-        return claimed() if self._recovery else nullcontext()
+        return claimed(self) if self._recovery else nullcontext()
 
-    def sender(self) -> Callable[[], Any]:
+    def sender(self) -> Callable[[], Awaitable[Any]]:
         """The function that sends the next request."""
         if self._recovery and not self._recovery.attempt.is_callers_own:
             with self._guarded("editing a request"):
@@ -163,20 +154,19 @@ class ModelCall(ABC):
         self.failure = error
         if self._recovery:
             with self._guarded("reading a refusal"):
-                if self.asks_for_usage and not self.was_streamed(error):
+                if self.asks_for_usage and not self.has_asked_for_usage():
                     self._recovery.forget_usage_option()
-                goes_on = self._recovery.recover(error, self.refusal)
+                goes_on = self._recovery.recover(error, self.refusal, runs_tools=self.runs_tools)
                 self.failure = self._recovery.failure
                 return goes_on
-            if self._recovery.has_yet_to_try_callers_own:
-                self._recovery.abandon_changes()
-                return True
         return False
 
     def accept(self) -> None:
-        """Note that the provider took the request: a stream's first event was no error."""
+        """Note that the provider took the request: its stream has begun to answer."""
         if self._recovery:
             with self._guarded("reading a response"):
+                if self.asks_for_usage and not self.has_asked_for_usage():
+                    self._recovery.forget_usage_option()
                 self._recovery.accept()
 
     def finish(self, response: object) -> None:
@@ -184,11 +174,10 @@ class ModelCall(ABC):
         if self._recovery:
             with self._guarded("reading a response"):
                 self._pipeline.holdout.note_answered(self._recovery.planned)
-                if self.asks_for_usage and not self.was_streamed(response):
+                if self.asks_for_usage and not self.has_asked_for_usage():
                     self._recovery.forget_usage_option()
                 if report := self.read(response):
                     self.record(report)
-                self._is_cut_off = report is not None and _may_ask_again(report)
 
     def record(self, report: Report) -> None:
         """Enter a report's usage in its conversation and in the telemetry."""
@@ -202,12 +191,6 @@ class ModelCall(ABC):
     async def arecord(self, report: Report) -> None:
         await self._pipeline.off_loop(self.record, report)
 
-    def _retry_cut_answer(self) -> bool:
-        self._is_cut_off = False
-        with self._guarded("preparing a request"):
-            return self._recovery is not None and self._recovery.retry_cut_answer()
-        return False
-
     @contextmanager
     def _guarded(self, doing: str) -> Iterator[None]:
         try:
@@ -216,13 +199,9 @@ class ModelCall(ABC):
             self._pipeline.warnings.failure(doing, error)
 
 
-def _may_ask_again(report: Report) -> bool:
-    """Whether a full window cut the answer off. Not if the provider ran tools, which would run again."""
-    if report.stop_reason != FULL_WINDOW:
-        return False
-    usage = read_usage(report.usage)
-    return usage is None or usage.sent == usage.billed  # it was billed for one pass over the prompt
-
-
-async def _at_once(function: Callable[..., Any], *args: Any) -> Any:
-    return function(*args)
+def run_now(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """The result of a coroutine that waits for nothing. So one piece of code serves sync and async calls."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value

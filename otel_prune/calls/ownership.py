@@ -17,7 +17,7 @@ class _Handle(Protocol):
 
 @dataclass(slots=True)
 class _Claim:
-    holds: bool = True
+    call: object  # None once the block has ended
 
 
 _MOST_ADDED = 3  # messages that a worker may put around a request, such as instructions or a reminder
@@ -27,13 +27,13 @@ _handed_out: ContextVar["weakref.ref[Any] | None"] = ContextVar("otel_prune.hand
 
 
 @contextmanager
-def claimed() -> Iterator[None]:
-    """LLM calls within this block have been evaluated."""
-    token = _claim.set(claim := _Claim())
+def claimed(call: object) -> Iterator[None]:
+    """LLM requests within this block are those of `call`, which has been evaluated."""
+    token = _claim.set(claim := _Claim(call))
     try:
         yield
     finally:
-        claim.holds = False  # a task that was started in the block has a copy of the variable
+        claim.call = None  # a task that was started in the block has a copy of the variable
         _claim.reset(token)
 
 
@@ -42,9 +42,9 @@ def hand_out(request: _Handle) -> None:
     _handed_out.set(weakref.ref(request))
 
 
-def is_claimed() -> bool:
-    claim = _claim.get()
-    return claim is not None and claim.holds
+def claimant() -> Any:
+    """The evaluated call whose request the current code is making, if any."""
+    return claim.call if (claim := _claim.get()) else None
 
 
 def was_handed_out(messages: object) -> bool:

@@ -1,7 +1,7 @@
 """The steps of one LLM call: evaluate it, report it, record its usage. No error here reaches the call."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
@@ -16,7 +16,6 @@ from otel_prune.calls.evaluator import Evaluator
 from otel_prune.calls.holdout import Holdout
 from otel_prune.calls.observers import Observers
 from otel_prune.calls.prepared import Prepared, Report
-from otel_prune.calls.servers import Servers
 from otel_prune.calls.threads import in_thread
 from otel_prune.conversations.conversation import Conversation
 from otel_prune.conversations.steps import LEAST_RATE, MOST_RATE
@@ -45,7 +44,7 @@ class Pipeline:
         self.config = config
         self.warnings = warnings
         self.is_off = config.mode == "off"
-        self.servers = Servers(planner.marker_support, warnings)
+        self.endpoints = planner.endpoints
         self._observers = observers
         self.advice = Advice(config, warnings)
         self._directory = Directory(config, warnings)
@@ -98,33 +97,16 @@ class Pipeline:
     def record_overflow(self, prepared: Prepared, error: object) -> None:
         """Note an overflow on the worker's word, whatever we make of the error."""
         try:
-            refusal = read_refusal(error)
-            self.note_overflow(prepared, refusal.text if refusal else "")
+            self.note_overflow(prepared, read_refusal(error).text)
         except Exception as ours:
             self.warnings.failure("reading a refusal", ours)
 
-    def note_overflow(self, prepared: Prepared, *errors: str) -> None:
+    def note_overflow(self, prepared: Prepared, error: str) -> None:
         """Note that a request was too long, so that its conversation's next one clears all it can."""
         if prepared.planned and prepared.is_open:
             request, copy = prepared.planned
             self._evaluator.limits.note_overflow(prepared.call, copy)
-            self._directory.amend(copy, partial(_record_overflows, request, errors, 0))
-
-    def plan_trial(self, refused: Prepared, errors: Sequence[str], unexplained: int) -> Prepared:
-        """The same call as it would be planned if it had been too long. Nothing is stored.
-
-        `errors` are the refusals that said so, and `unexplained` counts the others.
-        """
-        assert refused.planned
-        if errors:
-            self._evaluator.limits.note_overflow(refused.call, refused.planned[1])
-        suppose = partial(_record_overflows, refused.planned[0], errors, unexplained)
-        return self._evaluator.evaluate(refused.history, refused.call, suppose)
-
-    def keep_trial(self, trial: Prepared) -> None:
-        """Store the conversation of a trial that the provider accepted."""
-        assert trial.planned
-        self._directory.save(trial.planned[1])
+            self._directory.amend(copy, partial(_record_overflow, request, error))
 
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
         """Call one of the methods above from async code, in a thread if it may wait for Redis."""
@@ -140,16 +122,10 @@ class Pipeline:
         return call
 
 
-def _record_overflows(
-    request: Request, errors: Sequence[str], unexplained: int, conversation: Conversation
-) -> None:
-    """Enter refusals in a conversation. Only the first is about this request, so only it gives a size."""
-    if errors:
-        is_known = 0 < request.length <= conversation.length
-        size = prompt_size(errors[0], _expected_size(request, conversation)) if is_known else None
-        recording.record_overflow(request, size, conversation)
-    for _ in range(len(errors[1:]) + unexplained):
-        conversation.note_overflow()
+def _record_overflow(request: Request, error: str, conversation: Conversation) -> None:
+    is_known = 0 < request.length <= conversation.length
+    size = prompt_size(error, _expected_size(request, conversation)) if is_known else None
+    recording.record_overflow(request, size, conversation)
 
 
 def _expected_size(request: Request, conversation: Conversation) -> ExpectedSize:

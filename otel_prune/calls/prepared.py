@@ -5,6 +5,7 @@ from typing import Any
 
 from otel_prune._reports import Evaluation
 from otel_prune.accounting.request import Request
+from otel_prune.conversations.fingerprints import FINGERPRINT_BYTES
 from otel_prune.planning.call import CallInfo
 from otel_prune.planning.changes import NO_CHANGES, Changes
 from otel_prune.stores.directory import WorkingCopy
@@ -32,6 +33,15 @@ class Prepared:
     def clears_on_client(self) -> bool:
         """Whether its messages hold placeholders, as they do unless the server is to clear."""
         return (self.changes if self.unmarked is None else self.unmarked).messages is not None
+
+    @property
+    def conversation_key(self) -> int | None:
+        """A key for its conversation, named or not: the fingerprints up to the first result."""
+        if self.planned is None:
+            return None
+        copy = self.planned[1]
+        end = (min(copy.conversation.tools.first_results, default=0) + 1) * FINGERPRINT_BYTES
+        return hash((self.call.conversation_id, copy.history.fingerprints[:end]))
 
     def without_markers(self) -> "Prepared":
         return self if self.unmarked is None else replace(self, changes=self.unmarked, unmarked=None)

@@ -5,6 +5,7 @@ from typing import Any
 
 from otel_prune.calls.prepared import Report
 from otel_prune.clients.dialect import Body, Dialect, LlmRequest, add_labels
+from otel_prune.clients.model_facts import with_claudes_rules
 from otel_prune.formats.anthropic import ANTHROPIC as ANTHROPIC_FORM
 from otel_prune.formats.content import fields
 from otel_prune.planning.call import CallInfo
@@ -15,9 +16,7 @@ from otel_prune.providers.refusals import failure_in
 from otel_prune.providers.usage import HOSTED_TOOL_RAN, Usage, read_usage
 
 
-def _target(client: object, path: str, body: Body) -> LlmRequest | None:
-    if path != "/v1/messages":
-        return None
+def _target(client: object, path: str, body: Body) -> LlmRequest:
     call = CallInfo(
         body.get("model"),
         standard_provider("anthropic", client),
@@ -26,11 +25,12 @@ def _target(client: object, path: str, body: Body) -> LlmRequest | None:
         form=ANTHROPIC_FORM,
         can_clear_on_server=claude.accepts_edit(body.get("context_management")),
         context_management=body.get("context_management"),
-        unprunable="server_side_history" if body.get("thread") else None,
         fallbacks=model_names(body.get("fallbacks")),
         markers=outer_markers(body.get),
     )
-    return LlmRequest("messages", body.get("messages"), call)
+    if body.get("thread"):
+        call = call._replace(unprunable="server_side_history")
+    return LlmRequest("messages", body.get("messages"), with_claudes_rules(call, body.get))
 
 
 def _read_event(event: object, report: Report) -> None:
@@ -56,4 +56,4 @@ def _billed(usage: Usage) -> int:
     return usage.uncached + usage.cache_read + usage.cache_write
 
 
-ANTHROPIC = Dialect("anthropic", _target, _read_event)
+ANTHROPIC = Dialect("anthropic", ("/v1/messages",), _target, _read_event, reads_iterators_late=True)

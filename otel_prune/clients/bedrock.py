@@ -5,11 +5,12 @@ from typing import Any
 
 from otel_prune.calls.host import Host
 from otel_prune.calls.model_call import Description
+from otel_prune.calls.ownership import claimant
 from otel_prune.calls.prepared import Report
 from otel_prune.clients.body_readers import parsed
-from otel_prune.clients.hooked_call import HookedCall, call_being_sent
+from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
-from otel_prune.clients.model_facts import is_a
+from otel_prune.clients.model_facts import is_a, with_claudes_rules
 from otel_prune.clients.streams import StreamReader, Watcher, passing_for
 from otel_prune.clients.wrappers import hooked_copy
 from otel_prune.formats.content import fields, parts
@@ -18,6 +19,7 @@ from otel_prune.planning.call import CallInfo
 from otel_prune.planning.changes import Changes, merged
 from otel_prune.providers import claude
 from otel_prune.providers.caches import outer_markers
+from otel_prune.providers.side_effects import runs_tools
 
 _SERVICE = "bedrock-runtime"
 _MODEL_FIELDS = "additionalModelRequestFields"
@@ -69,7 +71,8 @@ class ConverseCall(HookedCall):
             # A managed prompt may hold cache points that we cannot see.
             markers=None if ":prompt/" in str(model) else outer_markers({**model_fields, **params}.get),
         )
-        return Description(params.get("messages"), call)
+        call = call._replace(runs_tools=runs_tools(call.tools, model_fields.get))
+        return Description(params.get("messages"), with_claudes_rules(call, model_fields.get))
 
     def edited(self, changes: Changes) -> Invocation:
         params = dict(self.invocation.given["api_params"])
@@ -128,7 +131,7 @@ def _add_to(report: Report, part: Mapping[str, Any]) -> Report:
 
 def _decline_retry(**_: object) -> bool | None:
     """Stop botocore from retrying a resend. It follows the first handler that has an answer."""
-    return False if (call := call_being_sent()) and call.retries_are_spent else None
+    return False if (call := claimant()) and call.retries_are_spent else None
 
 
 def _with(listed: object, *ours: str) -> list[str]:

@@ -39,8 +39,6 @@ class ServerSentEventReader(BodyReader):
     def __init__(self, dialect: Dialect, *, hides_usage: bool = False) -> None:
         super().__init__(dialect)
         self._hides_usage = hides_usage
-        self.hid_usage_chunk = False
-        self.saw_null_usage = False  # with which OpenAI marks each other chunk, only when it was asked
 
     def take(self, item: bytes) -> Sequence[bytes]:
         unsearched = max(0, len(self._buffer) - 3)
@@ -50,7 +48,7 @@ class ServerSentEventReader(BodyReader):
             events += self._passed_on(bytes(self._buffer[start:end]))
             start = end
         del self._buffer[:start]
-        return events if self._hides_usage else [item]
+        return events  # whole ones only, so that a refusal can be taken out
 
     def finish(self) -> Sequence[bytes]:
         rest = self._passed_on(bytes(self._buffer)) if self._buffer else []
@@ -64,13 +62,10 @@ class ServerSentEventReader(BodyReader):
         self.read({"error": data or text.decode(errors="replace")} if is_error else data)
         self.report.is_final |= text == b"[DONE]"  # the SDK reads no further
         if not self._hides_usage:
-            return []
+            return [event]
         if data.get("usage") and not data.get("choices") and not data.get("error"):
-            self.hid_usage_chunk = True
             return []
-        event, nulls = _NULL_USAGE.subn(b"", event)
-        self.saw_null_usage |= bool(nulls)
-        return [event]
+        return [_NULL_USAGE.sub(b"", event)]
 
 
 class BedrockEventReader(StreamReader):
@@ -80,17 +75,24 @@ class BedrockEventReader(StreamReader):
         from botocore.eventstream import EventStreamBuffer  # that client needs it too
 
         super().__init__(dialect.read_event, is_preamble)
-        self._frames = EventStreamBuffer()
+        self._frames, self._unsent = EventStreamBuffer(), bytearray()
 
     def take(self, item: bytes) -> Sequence[bytes]:
         self._frames.add_data(item)
+        self._unsent += item
+        whole = []  # so that a refusal can be taken out
         for frame in self._frames:
+            whole.append(bytes(self._unsent[: frame.prelude.total_length]))
+            del self._unsent[: frame.prelude.total_length]
             payload = parsed(frame.payload)
             if kind := frame.headers.get(":exception-type"):
                 self.read({"error": {"type": kind, **payload}})
             else:
                 self.read(parsed(base64.b64decode(payload.get("bytes", ""))))
-        return [item]
+        return whole
+
+    def finish(self) -> Sequence[bytes]:
+        return [bytes(self._unsent)]
 
 
 def parsed(text: str | bytes | bytearray) -> Any:

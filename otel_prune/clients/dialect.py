@@ -1,7 +1,9 @@
 """What differs between the `openai` and `anthropic` SDKs, which otherwise share one design."""
 
+import base64
 import copy
-from collections.abc import Callable
+import io
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from otel_prune.calls.prepared import Report
@@ -11,6 +13,7 @@ from otel_prune.providers.refusals import failure_in_place_of_answer
 from otel_prune.providers.usage import usage_in
 
 _PREAMBLE = ("ping", "response.created", "response.in_progress")
+_MOST_VALUES = 5_000_000  # a body with more contains itself, and the SDK will say so
 
 
 def report_in(response: object) -> Report:
@@ -20,6 +23,13 @@ def report_in(response: object) -> Report:
     report.failure = None if report.usage else failure_in_place_of_answer(response)
     add_labels(named, report)
     return report
+
+
+def http_of(response: object) -> Any:
+    """The HTTP response inside a stream or a raw response. None for one that the SDK has parsed."""
+    named = fields(response)
+    http = named.get("http_response", named.get("response"))
+    return http if "usage" not in named and hasattr(http, "iter_bytes") else None
 
 
 def add_labels(response: object, report: Report) -> None:
@@ -58,6 +68,32 @@ class Body:
         setattr(options, name, value)
         return Body(options)
 
+    def with_iterators_read(self) -> "Body":
+        """This body, or a copy with lists in place of its iterators, which could be sent only once."""
+        pending = [self.options.json_data, self.extra]
+        for value in pending:  # which grows as we go
+            if (kind := type(value)) is str:
+                continue
+            if kind is dict:
+                pending += value.values()
+            elif kind is list or kind is tuple:
+                pending += value
+            elif hasattr(kind, "__next__"):
+                body = self.with_option("json_data", _read_out(self.options.json_data))
+                return body.with_option("extra_json", _read_out(self.options.extra_json))
+            if len(pending) > _MOST_VALUES:
+                break
+        return self
+
+
+def _read_out(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _read_out(part) for name, part in value.items()}
+    if isinstance(value, io.IOBase):  # the SDK takes a file for an image's or a document's data
+        data = value.read()
+        return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+    return [*map(_read_out, value)] if isinstance(value, (list, tuple, Iterator)) else value
+
 
 class LlmRequest(NamedTuple):
     """An LLM call among an SDK's requests."""
@@ -70,5 +106,7 @@ class LlmRequest(NamedTuple):
 
 class Dialect(NamedTuple):
     package: str
-    target: Callable[[object, str, Body], LlmRequest | None]  # None for a request that is no LLM call
+    paths: tuple[str, ...]  # of its LLM calls
+    target: Callable[[object, str, Body], LlmRequest]
     read_event: Callable[[object, Report], None]  # adds what an event of a stream says
+    reads_iterators_late: bool = False  # they reach its `request` unread

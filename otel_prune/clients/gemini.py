@@ -22,6 +22,7 @@ from otel_prune.formats.gemini import GEMINI
 from otel_prune.formats.json_output import as_text
 from otel_prune.planning.call import CallInfo
 from otel_prune.planning.changes import Changes
+from otel_prune.providers.side_effects import idempotency_key, runs_tools
 
 MODELS, INTERACTIONS = "google.genai.models", "google.genai._gaos.google_genai"
 
@@ -77,6 +78,8 @@ def describe_request(model: object, config: object) -> CallInfo:
         # The SDK's objects are mostly unset fields, which are not sent.
         tools=[as_text([tool for tool in parts(given.get("tools")) if not callable(tool)])],
         form=GEMINI,
+        runs_tools=runs_tools([tool for tool in parts(given.get("tools")) if not callable(tool)]),
+        idempotency_key=idempotency_key(fields(given.get("http_options")).get("headers")),
     )
     if given.get("cached_content"):
         return call._replace(unprunable="server_side_history")

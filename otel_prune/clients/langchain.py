@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from otel_prune.calls.host import Host
-from otel_prune.calls.ownership import is_claimed
+from otel_prune.calls.ownership import claimant
 from otel_prune.calls.pipeline import Pipeline
 from otel_prune.clients.contexts import keep_names, under_current_names
 from otel_prune.clients.hooks import Hook, Invocation
@@ -65,7 +65,7 @@ def _as_plain(runnable: Any, protocol: int) -> Any:
 def _prune(name: str, invocation: Invocation, host: Host) -> Callable[[], Any] | None:
     from otel_prune.clients.langchain_call import LangChainCall
 
-    if is_claimed():  # one of these methods calls another
+    if claimant():  # one of these methods calls another
         return None
     call = LangChainCall(host, invocation, name)
     if name.endswith("stream"):

@@ -32,7 +32,9 @@ from otel_prune.providers.usage import HOSTED_TOOL_RAN, is_hosted_tool_run
 _MODEL_SETTINGS = (
     "betas",
     "context_management",
+    "default_headers",
     "extra_body",
+    "mcp_servers",
     "prompt_cache_options",
     "use_previous_response_id",
 )
@@ -67,7 +69,7 @@ class LangChainCall(HookedCall):
             form=LANGCHAIN,
             base_url=_base_url(own),
         )
-        server = None
+        may_need_usage = False
         if is_a(model, "ChatAnthropic"):
             start_overhearing("anthropic", self.host)
             call = langchain_claude.described(call, model, settings, self.host)
@@ -75,8 +77,9 @@ class LangChainCall(HookedCall):
             call = call._replace(markers=markers_in(settings) if takes_breakpoints(call.model) else None)
             is_ours_to_ask = own.get("stream_usage") is None and "stream_usage" not in settings
             if start_overhearing("openai", self.host) and is_ours_to_ask:
-                server, self.has_silent_stream = str(call.base_url), False  # until its client finds one
-        return Description(_messages_in(given[self._history_name]), with_settings(call, settings), server)
+                may_need_usage, self.has_silent_stream = True, False  # until its client finds one
+        messages = _messages_in(given[self._history_name])
+        return Description(messages, with_settings(call, settings), may_need_usage)
 
     def edited(self, changes: Changes) -> Invocation:
         invocation = self.invocation

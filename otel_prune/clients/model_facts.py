@@ -1,6 +1,6 @@
 """What a framework's model and its settings say about a call."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from otel_prune.formats.content import fields, parts
@@ -8,6 +8,7 @@ from otel_prune.planning.call import CallInfo
 from otel_prune.planning.deployments import hides_model
 from otel_prune.providers.caches import OuterMarkers, cache_of, outer_markers
 from otel_prune.providers.names import model_names
+from otel_prune.providers.side_effects import idempotency_key, runs_tools
 
 # Frameworks put a provider's name, or "use_", in front of these.
 _SERVER_HISTORY = (
@@ -24,13 +25,26 @@ def with_settings(call: CallInfo, settings: Mapping[str, Any]) -> CallInfo:
     extra_body = fields(settings.get("extra_body"))
     given = {name: value for name, value in {**settings, **extra_body}.items() if value}
     edits = [value for name, value in given.items() if name.endswith("context_management")]
-    call = call._replace(context_management=edits[-1] if edits else None)
+    headers = [value for name, value in given.items() if name.endswith("headers")]
+    call = with_claudes_rules(call, given.get)._replace(
+        context_management=edits[-1] if edits else None,
+        runs_tools=call.runs_tools or runs_tools(given.get("tools"), given.get),
+        idempotency_key=idempotency_key(*headers),
+    )
     if any(name in ("conversation", "thread") or name.endswith(_SERVER_HISTORY) for name in given):
         return call._replace(unprunable="server_side_history")
     if "messages" in extra_body or "input" in extra_body:  # these would replace what we send
         return call._replace(unprunable="unsupported_request")
     lists = (value for name, value in given.items() if name.endswith(_FALLBACK_LISTS))
     return call._replace(fallbacks=model_names([extra_body], *lists))
+
+
+def with_claudes_rules(call: CallInfo, get: Callable[[str], Any]) -> CallInfo:
+    """The call, with what Anthropic's fields demand of its body. `get` gives one of them, or None."""
+    if get("compaction"):  # the summary must be of the whole history, and the request takes no edit
+        return call._replace(unprunable="unsupported_request")
+    has_token = get("fallback_credit_token") or fields(get("resumption")).get("token")
+    return call._replace(refers_back=True) if has_token else call
 
 
 def markers_in(settings: Mapping[str, Any]) -> OuterMarkers | None:

@@ -12,9 +12,7 @@ from otel_prune.providers.refusals import failure_in
 from otel_prune.providers.usage import read_usage, usage_in
 
 
-def _target(client: object, path: str, body: Body) -> LlmRequest | None:
-    if path not in ("/chat/completions", "/responses"):
-        return None
+def _target(client: object, path: str, body: Body) -> LlmRequest:
     call = CallInfo(
         body.get("model"),
         standard_provider("openai", client),
@@ -47,4 +45,4 @@ def _read_event(event: object, report: Report) -> None:
         report.usage, report.is_final = usage, not named.get("choices")
 
 
-OPENAI = Dialect("openai", _target, _read_event)
+OPENAI = Dialect("openai", ("/chat/completions", "/responses"), _target, _read_event)

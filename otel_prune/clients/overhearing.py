@@ -9,9 +9,10 @@ from functools import partial
 from typing import Any
 
 from otel_prune.calls.host import Host
+from otel_prune.calls.ownership import claimant
 from otel_prune.calls.prepared import Prepared, Report
 from otel_prune.clients.dialect import Dialect
-from otel_prune.clients.hooked_call import HookedCall, call_being_sent
+from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Invocation
 from otel_prune.clients.sdk_call import SdkCall
 from otel_prune.clients.sdk_clients import request_hooks
@@ -33,6 +34,7 @@ class _OverheardRequest(SdkCall):
 
     def sender_for(self, outer: HookedCall, *, is_async: bool) -> Callable[[], Any]:
         self.outer, self.is_async, outer.has_silent_stream = outer, is_async, self._is_silent
+        outer.runs_tools |= self._info.runs_tools
         asking = NO_CHANGES.adding("stream_options", {"include_usage": True})
         invocation = self.edited(asking) if self.asks_for_usage else self.invocation
         invocation = self.without_retries(invocation) if outer.retries_are_spent else invocation
@@ -40,10 +42,16 @@ class _OverheardRequest(SdkCall):
 
     async def _exchange(self, invocation: Invocation, is_async: bool) -> Any:
         response = await super()._exchange(invocation, is_async)
-        self.outer.refusal, self.outer.has_begun = self.refusal, self.has_begun
+        self.outer.refusal = self.refusal
         with self._guarded("reading a response"):
             self.outer.heard, self.stream = self.read(response), None
         return response
+
+    async def stream_again(self, refusal: object, close: object) -> None:
+        self.outer.refusal = refusal  # the framework will raise it, and the outer call may then send again
+
+    def accept(self) -> None:
+        self.outer.accept()
 
     def _pass_on(self, report: Report) -> None:
         if report.failure is None:
@@ -51,7 +59,7 @@ class _OverheardRequest(SdkCall):
 
 
 def _overhear(dialect: Dialect, is_async: bool, invocation: Invocation, _: Host) -> Callable[[], Any] | None:
-    if (outer := call_being_sent()) is None or not outer.overhears(invocation.instance):
+    if (outer := claimant()) is None or not outer.overhears(invocation.instance):
         return None
     request = _OverheardRequest.of(invocation, outer.host, dialect)
     return request.sender_for(outer, is_async=is_async) if request else None

@@ -6,6 +6,7 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from otel_prune.calls.host import Host
+from otel_prune.clients import background
 from otel_prune.clients.anthropic import ANTHROPIC
 from otel_prune.clients.dialect import Dialect
 from otel_prune.clients.hooks import Hook, Invocation
@@ -29,8 +30,9 @@ def request_hooks(step: Callable[[Dialect, bool, Invocation, Host], Any]) -> dic
 
 
 def _prune(dialect: Dialect, is_async: bool, invocation: Invocation, host: Host) -> Callable[[], Any] | None:
-    call = SdkCall.of(invocation, host, dialect)
-    return None if call is None else call.asend if is_async else call.send
+    if (call := SdkCall.of(invocation, host, dialect)) is None:
+        return background.retrieval(invocation, host)
+    return call.asend if is_async else call.send
 
 
 def _attach_copy(invocation: Invocation, host: Host) -> Callable[[], Any]:

@@ -1,22 +1,18 @@
 """The one stream watcher. It passes a stream's items on, and records the report that they hold."""
 
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from inspect import isawaitable
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from otel_prune.calls.model_call import ModelCall
+from otel_prune.calls.model_call import run_now
 from otel_prune.calls.prepared import Report
 from otel_prune.clients.contexts import END
 from otel_prune.clients.proxies import Proxy
 
-
-def run_now(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """The result of a coroutine that waits for nothing. So one piece of code serves sync and async calls."""
-    try:
-        coroutine.send(None)
-    except StopIteration as end:
-        return end.value
+if TYPE_CHECKING:
+    from otel_prune.clients.hooked_call import HookedCall
 
 
 class StreamReader:
@@ -51,28 +47,19 @@ class _Raised(NamedTuple):
 
 
 class Watcher:
-    """An iterator, sync or async, over `items`. `source` is what to close, if that is another object.
+    """An iterator, sync or async, over `items`. `handle` is what the caller closes, if not this object.
 
+    Nothing is read before the caller asks. If the stream is refused before it has begun to answer, and the
+    call is sent again, the new stream's items follow in place of the refusal.
     Usage is recorded before its item is passed on, since the caller may stop there.
     """
 
-    def __init__(self, call: ModelCall, reader: StreamReader, items: Any, source: object = None) -> None:
-        self._call, self._reader, self._items = call, reader, items
-        self._source = items if source is None else source
+    def __init__(self, call: "HookedCall", reader: StreamReader, items: Any, handle: Any = None) -> None:
+        self._call, self._reader, self._items, self._handle = call, reader, items, handle
+        self._source = items if handle is None else handle
         self._ready: deque[Any] = deque()
         self._has_ended = False
-        self.is_recording = True
-
-    async def open(self, *, is_async: bool) -> object:
-        """Read up to the first event. Returns the refusal, if that was one; reading will meet it again."""
-        reader, can_read = self._reader, hasattr(self._items, "__anext__" if is_async else "__next__")
-        while (
-            can_read
-            and self.is_recording
-            and not (self._has_ended or reader.has_begun or reader.report.failure)
-        ):
-            await self._pull(is_async)
-        return None if reader.has_begun else reader.report.failure
+        self._is_recording = True
 
     def __iter__(self) -> Self:
         return self
@@ -92,40 +79,62 @@ class Watcher:
         run_now(self.aclose(is_async=False))
 
     async def aclose(self, *, is_async: bool = True) -> None:
-        self._has_ended, self.is_recording = True, False
-        if (close := getattr(self._source, "aclose" if is_async else "close", None)) and isawaitable(
-            end := close()
-        ):
+        self._has_ended, self._is_recording = True, False
+        close = getattr(self._source, "aclose" if is_async else "close", None)
+        if close and isawaitable(end := close()):
             await end
 
     async def _fill(self, *, is_async: bool) -> None:
         """Read until an item is ready, and record the report as soon as it is complete."""
         while True:
             report = self._reader.report
-            if self.is_recording and (self._has_ended or report.is_final or report.failure):
-                self.is_recording = False
+            if self._is_recording and (self._has_ended or report.is_final or report.failure):
+                self._is_recording = False
                 await self._call.arecord(report) if is_async else self._call.record(report)
             if self._ready or self._has_ended:
                 return
-            await self._pull(is_async)
+            call, was_waiting = self._call, self._is_recording and not self._reader.has_begun
+            passed = await self._pull(is_async)
+            if was_waiting and self._reader.has_begun and not call.refusal:
+                call.accept()
+            # The client below may have seen an error event that a framework takes for none.
+            elif was_waiting and (refusal := report.failure or call.refusal) and is_async == call.is_async:
+                passed = await self._in_place_of(passed, refusal, is_async)
+            self._ready.extend(passed)
 
-    async def _pull(self, is_async: bool) -> None:
+    async def _pull(self, is_async: bool) -> Sequence[Any]:
+        """Read one item, and return those to pass on for it."""
         try:
             with self._call.claim():
                 item = await anext(self._items, END) if is_async else next(self._items, END)
         except Exception as error:
-            item = _Raised(error)
-        passed: Sequence[Any] = [] if item is END else [item]
-        self._has_ended = item is END or type(item) is _Raised
+            self._has_ended, self._reader.report.failure = True, error
+            return [_Raised(error)]
+        self._has_ended = item is END
         try:
-            if type(item) is _Raised:
-                self._reader.report.failure = item.error
-            elif self._call.prepared:
-                passed = self._reader.finish() if item is END else self._reader.take(item)
+            if self._call.prepared:
+                return self._reader.finish() if item is END else self._reader.take(item)
         except Exception as error:
             self._call.host.pipeline.warnings.failure("reading a response", error)
-            self._reader, self.is_recording = StreamReader(lambda event, report: None), False
-        self._ready.extend(passed)
+            self._reader, self._is_recording = StreamReader(lambda event, report: None), False
+        return [] if item is END else [item]
+
+    async def _in_place_of(self, refused: Sequence[Any], refusal: object, is_async: bool) -> Sequence[Any]:
+        """Go on with the call's next stream, if it has one. Returns the items to pass on for the refusal."""
+        self._is_recording = False
+        try:
+            other = await self._call.stream_again(refusal, partial(self.aclose, is_async=is_async))
+        except Exception as error:
+            return [_Raised(error)]
+        if other is None:
+            own = self._call.failure
+            is_raised = refused and type(refused[-1]) is _Raised and isinstance(own, Exception)
+            return [_Raised(own)] if is_raised else refused
+        self._reader, self._items, self._source = other._reader, other._items, other._source
+        self._has_ended, self._is_recording = False, True
+        if self._handle is not None:  # the caller knows only the first stream
+            vars(self._handle).update(close=self.close, aclose=self.aclose)
+        return []
 
     def _pop(self, end: type[Exception]) -> Any:
         if not self._ready:

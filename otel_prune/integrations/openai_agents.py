@@ -190,6 +190,7 @@ class AgentsCall(HookedCall):
             "prompt_cache_options": settings.prompt_cache_options,
             "context_management": settings.context_management,
             "extra_body": settings.extra_body,
+            "extra_headers": settings.extra_headers,
             **{name: value for name, value in fields(settings.extra_args).items() if value},
         }
         base_url = getattr(client or model, "base_url", None)
@@ -211,7 +212,7 @@ class AgentsCall(HookedCall):
         if is_openai:
             can_ask = start_overhearing("openai", self.host)
             is_silent &= can_ask and isinstance(model, OpenAIChatCompletionsModel)
-        return Description(items, call, f"{call.provider} {call.base_url}" if is_silent else None)
+        return Description(items, call, is_silent)
 
     def edited(self, changes: Changes) -> Invocation:
         changed: dict[str, Any] = {} if changes.messages is None else {"input": changes.messages}

@@ -176,6 +176,7 @@ class PydanticAICall(HookedCall):
             form=PYDANTIC_AI_FOR_OPENAI if is_openai(model) else PYDANTIC_AI,
             instructions=instructions,
             base_url=model.base_url,
+            runs_tools=bool(parameters.native_tools),
             markers=planned_markers(model, settings, parameters, has_system_prompt=bool(instructions)),
         )
         return Description(messages, with_settings(call, {**fields(model.settings), **fields(settings)}))
@@ -193,7 +194,6 @@ class PydanticAICall(HookedCall):
 
     def read(self, response: ModelResponse | StreamedResponse) -> Report | None:
         if isinstance(response, StreamedResponse):
-            self.accept()
             if not self._has_ended:
                 return None
             response = response.get()

@@ -27,3 +27,6 @@ class CallInfo(NamedTuple):
     markers: OuterMarkers | None = None  # None: the host cannot see all the cache markers, or cannot add one
     # By a tool call's id, for a host that knows of rejections which the messages do not show.
     is_rejected: Callable[[str], bool] | None = None
+    runs_tools: bool = False  # the provider may run a tool for it
+    idempotency_key: str | None = None
+    refers_back: bool = False  # it holds a token that is valid only with the body of the request before

@@ -15,9 +15,9 @@ from otel_prune.planning.cache_view import CacheView
 from otel_prune.planning.call import CallInfo
 from otel_prune.planning.clearing import Clearing
 from otel_prune.planning.deployments import Deployments, Shown, hides_model
+from otel_prune.planning.endpoint import Endpoints
 from otel_prune.planning.estimates import Estimates, Preamble
 from otel_prune.planning.intake import Intake, take_in
-from otel_prune.planning.marker_support import MarkerSupport
 from otel_prune.planning.markers import RequestMarkers
 from otel_prune.planning.policies import Prices, should_fire
 from otel_prune.planning.routes import Route, Routes, routes_for
@@ -66,7 +66,7 @@ class Decider:
         self._config, self._clearing, self._estimates = config, clearing, estimates
         self._warnings, self._markers_class = warnings, markers_class
         self.deployments = Deployments(config.cache)
-        self.marker_support = MarkerSupport()
+        self.endpoints = Endpoints()
 
     def choose(self, conversation: Conversation, incoming: Incoming, now: float, gap: Gap) -> Choice:
         """Decide a call. `gap` is the calls just before it that this worker did not see."""
@@ -158,7 +158,9 @@ class Decider:
         cache = self._cache_view(conversation, incoming, shown, route, now, markers)
         # Markers change nothing that is cached, so workers agree well enough if each sends what it can.
         is_unknown = shown.model is None and shown.writes is None
-        is_untried = is_unknown and route == routes.unsigned and self.marker_support.takes(call)
+        is_untried = (
+            is_unknown and route == routes.unsigned and not self.endpoints.of(call).is_paused("markers")
+        )
         return Choice(decision, intake, route, cache, markers if is_untried else cache.markers, before, shown)
 
     def _routes(self, model: str | None, call: CallInfo) -> Routes:
@@ -185,7 +187,7 @@ class Decider:
     ) -> CacheView:
         form, messages, call, _ = incoming
         tariff = self.deployments.tariff(call, shown, form, messages, now)
-        may_add = self._config.cache_markers and self.marker_support.takes(call)
+        may_add = self._config.cache_markers and not self.endpoints.of(call).is_paused("markers")
         markers = self._markers_class(
             form, messages, call, tariff.cache, may_add=may_add, on_server=route == "server"
         )

@@ -47,7 +47,7 @@ class Planner:
         self._estimates = estimates
         self._warnings = warnings
         self._decider = Decider(config, clearing, estimates, warnings, self._markers_class)
-        self.deployments, self.marker_support = self._decider.deployments, self._decider.marker_support
+        self.deployments, self.endpoints = self._decider.deployments, self._decider.endpoints
 
     def plan(
         self,

@@ -32,3 +32,8 @@ def is_self_hosted(base_url: str | None, model: str) -> bool:
         return not ipaddress.ip_address(host).is_global
     except ValueError:
         return "." not in host or host.endswith(_PRIVATE_ENDINGS)
+
+
+def streams_usage_only_if_asked(host: str | None) -> bool:
+    """Whether a server is documented to send no usage in a Chat Completions stream unless it is asked."""
+    return f".{host}".endswith((".api.openai.com", ".openai.azure.com"))

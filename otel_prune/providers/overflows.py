@@ -1,7 +1,4 @@
-"""Reading an error's words: whether they say that a prompt was too long, and how long it was.
-
-Words are only a shortcut. An overflow in any other words shows when a smaller request is accepted.
-"""
+"""Reading an error's words: whether they say that a prompt was too long, and how long it was."""
 
 import re
 from itertools import combinations

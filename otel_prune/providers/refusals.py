@@ -2,58 +2,64 @@
 
 import re
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from otel_prune.formats.content import fields
 from otel_prune.providers import overflows
 
-# What we may have changed in a request: the cache markers, `stream_options`, or the results left out.
-Change = Literal["markers", "usage option", "edit"]
+# What we may have changed in a request. Results are left out by placeholders, or by the server's edit.
+Change = Literal["markers", "usage option", "placeholders", "server edit"]
+EDITS: tuple[Change, ...] = ("placeholders", "server edit")
 
-_THROTTLES = (429, 529)  # Anthropic answers 529 when it is overloaded
-_TIMEOUTS = (408, 504)
-_LEAST_TIMEOUT_SECONDS = 10  # one of those statuses that comes sooner is a refusal like any other
-# An error inside a stream has no status, so its type or its code must tell a throttle.
-_THROTTLE_CODE = re.compile(r"rate_?limit|throttl|overloaded|resource_exhausted|^429$", re.IGNORECASE)
+_INVALID = (400, 413, 422)
+# A throttle, an overload (529 is Anthropic's) or a timeout (the 520s and 590s are proxies').
+_FINAL = (408, 429, 503, 504, 522, 524, 529, 598, 599)
+_RETRY_TIMES = ("retry-after", "retry-after-ms")
+# An error's types and codes say the same, which is all that one inside a stream has.
+_INVALID_CODE = re.compile(r"invalid|validation|bad_?request|unsupported|unknown_parameter", re.IGNORECASE)
+_FINAL_CODE = re.compile(
+    r"rate_?limit|throttl|resource_exhausted|overload|unavailable|slow_down|time_?out|deadline"
+    r"|policy|safety|content_?filter|moderation|guardrail|prohibited|invalid_prompt",
+    re.IGNORECASE,
+)
 # The base classes with which Python, httpx, botocore and aiohttp say that no answer came.
 _NO_ANSWER = frozenset(
     {"TimeoutError", "ConnectionError", "TransportError", "HTTPClientError", "ClientConnectionError"}
 )
 _ERROR_EVENTS = ("error", "response.error", "response.failed")
 _ANSWERS = ("choices", "output", "content")
+_CODE_FIELDS = ("type", "code", "Code", "error_code", "status")
+_INNER_ERRORS = ("error", "innererror", "inner_error", "details")
 _ECHOES = ("input", "failed_generation")  # fields of an error that quote the conversation
 _MOST_CHARACTERS, _MOST_DEPTH = 10_000, 8
 
+_STALE_THINKING = "bound to a different conversation"
 _NAMES: dict[Change, str] = {
     "markers": r"cache_control|prompt_cache_breakpoint|cache ?point",
     "usage option": r"stream_options|include_usage",
-    "edit": r"context[-_]management|clear_tool_uses|invalid beta flag|bound to a different conversation",
+    "placeholders": _STALE_THINKING,
+    "server edit": r"context[-_]management|clear_tool_uses|invalid beta flag",
 }
 
 
 class Refusal(NamedTuple):
-    """A failure that another request might avoid. Its words only suggest which one to try first."""
+    """What a failed request's error says."""
 
     status: int | None  # None inside a stream, or from a framework that hides it
     text: str
-    is_doubtful: bool  # a gateway's timeout, or an error of the host's own: maybe no refusal at all
-
-    @property
-    def says_overflow(self) -> bool:
-        return self.status == 413 or overflows.says_overflow(self.text)
+    is_invalid: bool  # the server rejects the request itself
+    is_final: bool  # it is no answer that another request may follow
+    says_overflow: bool  # the prompt is too long
+    named_changes: frozenset[Change]
 
     @property
     def says_stale_thinking(self) -> bool:
-        return "bound to a different conversation" in self.text
-
-    @property
-    def named_changes(self) -> set[Change]:
-        return {change for change, name in _NAMES.items() if re.search(name, self.text, re.IGNORECASE)}
+        return _STALE_THINKING in self.text
 
     @property
     def is_retried_by_sdks(self) -> bool:
-        return self.status is not None and (self.status in (408, 409) or self.status >= 500)
+        return self.status is not None and (self.status == 409 or self.status >= 500)
 
 
 class NoAnswerError(Exception):
@@ -67,10 +73,15 @@ def failure_in(event: object) -> object:
     return (fields(fields(named.get("response")).get("error")) or named) if is_error else None
 
 
+def is_unfinished(response: object) -> bool:
+    """Whether this is a background response of OpenAI's, whose answer and usage are yet to come."""
+    return fields(response).get("status") in ("queued", "in_progress")
+
+
 def failure_in_place_of_answer(response: object) -> object:
     """The failure, if a gateway has refused with this whole response and a 200."""
     named = fields(response)
-    if any(map(named.get, _ANSWERS)) or named.get("status") in ("queued", "in_progress"):
+    if any(map(named.get, _ANSWERS)) or is_unfinished(named):
         return None
     # An object that we cannot read may be an answer in a form that an upgrade has brought.
     is_text = not named and isinstance(response, str | dict)
@@ -78,25 +89,31 @@ def failure_in_place_of_answer(response: object) -> object:
     return failure_in(named) or (NoAnswerError() if lacks_answer else None)
 
 
-def read_refusal(failure: object, seconds_waited: float = 0.0) -> Refusal | None:
-    """The refusal in an exception or a stream's error event. None for a throttle, or if no answer came."""
+def read_refusal(failure: object) -> Refusal:
+    """Read an exception, or a stream's error event."""
     chain = list(_with_causes(failure))
-    status = next(filter(None, map(_status, chain)), None)
     bodies = [body for link in chain if (body := _body(link))]
-    if status in _THROTTLES or any(
-        base.__name__ in _NO_ANSWER for link in chain for base in type(link).__mro__
-    ):
-        return None
+    codes = [*(type(link).__name__ for link in chain), *_codes(bodies)]
     # botocore gives every error in a stream the status 400.
-    if status is None or type(chain[-1]).__name__ == "EventStreamError":
-        codes = [*(type(link).__name__ for link in chain), *_codes(bodies)]
-        if any(map(_THROTTLE_CODE.search, codes)):
-            return None
-    words = " ; ".join(_strings(bodies[:1])) or str(failure)
-    text = f"{type(failure).__name__} ; {words}"[:_MOST_CHARACTERS]
-    is_answer = bool(status or bodies) or not isinstance(failure, BaseException)
-    is_timeout = status in _TIMEOUTS and seconds_waited >= _LEAST_TIMEOUT_SECONDS
-    return Refusal(status, text, is_timeout or not (is_answer or overflows.says_overflow(text)))
+    statuses = [] if "EventStreamError" in codes else [*map(_status, chain)]
+    statuses += [int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)]
+    status = next(filter(None, statuses), None)
+    text = f"{codes[0]} ; {' ; '.join(_strings(bodies[:1])) or failure}"[:_MOST_CHARACTERS]
+    named = frozenset(change for change, name in _NAMES.items() if re.search(name, text, re.IGNORECASE))
+    is_invalid = status in _INVALID if status else any(map(_INVALID_CODE.search, codes))
+    is_too_long = status == 413 or overflows.says_overflow(text)
+
+    headers = {name.lower() for link in chain for name in _headers(link)}
+    # Anthropic puts `x-should-retry: false` on its 400s. It speaks of the same request, not of a mended one.
+    names_its_cause = is_invalid and (is_too_long or bool(named))
+    is_final = (
+        status in _FINAL
+        or any(map(_FINAL_CODE.search, codes))
+        or any(base.__name__ in _NO_ANSWER for link in chain for base in type(link).__mro__)
+        or not headers.isdisjoint(_RETRY_TIMES)
+        or ("x-should-retry" in headers and not names_its_cause)
+    )
+    return Refusal(status, text, is_invalid, is_final, is_too_long and not is_final, named)
 
 
 def _with_causes(failure: object) -> Iterator[object]:
@@ -121,6 +138,15 @@ def _status(failure: object) -> int | None:
     return status if isinstance(status, int) and 300 <= status < 600 else None
 
 
+def _headers(failure: object) -> Iterable[str]:
+    """The names of the response's headers. LiteLLM keeps the provider's apart from its own response's."""
+    response = getattr(failure, "response", None)
+    if isinstance(response, Mapping):  # botocore
+        return fields(fields(response.get("ResponseMetadata")).get("HTTPHeaders"))
+    held = getattr(response, "headers", None), getattr(failure, "litellm_response_headers", None)
+    return [name for headers in held if isinstance(headers, Mapping) for name in headers]
+
+
 def _body(failure: object) -> object:
     """What the server said, as the SDK has parsed it."""
     if not isinstance(failure, BaseException):
@@ -133,10 +159,8 @@ def _body(failure: object) -> object:
 
 def _codes(value: object, depth: int = _MOST_DEPTH) -> Iterator[str]:
     named = fields(value)
-    yield from (
-        str(named[name]) for name in ("type", "code", "Code", "error_code", "status") if name in named
-    )
-    for part in value if isinstance(value, list) else (named.get("error"), named.get("response")):
+    yield from (str(named[name]) for name in _CODE_FIELDS if name in named)
+    for part in value if isinstance(value, list) else map(named.get, (*_INNER_ERRORS, "response")):
         if part and depth:
             yield from _codes(part, depth - 1)
 

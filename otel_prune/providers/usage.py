@@ -96,10 +96,12 @@ def read_usage(report: object) -> Usage | None:
     if given.keys().isdisjoint(_PROMPT_NAMES):
         given = fields(usage_in(given))
     named = _in_common_names(given)
-    if (usage := _figures(named)) is None:
-        return None
-
     iterations = [(it, one) for it in map(fields, parts(named.get("iterations"))) if (one := _figures(it))]
+    if (usage := _figures(named)) is None:
+        if not iterations or iterations[0][0].get("type") != "compaction":
+            return None
+        usage = iterations.pop(0)[1]  # a request that only compacts has no other pass
+
     passes = [one for it, one in iterations if it.get("type") in _OWN_PASSES]
     usage.extras = tuple(
         Extra(one, _name(it.get("model")) or None)

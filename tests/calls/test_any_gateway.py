@@ -1,4 +1,4 @@
-"""Behind a gateway that refuses any of our changes, a call ends just as it does with the plain client."""
+"""A call ends just as it does with the plain client, whether a gateway refuses our changes or fails."""
 
 import random
 from functools import cache
@@ -7,11 +7,12 @@ import pytest
 from botocore.config import Config
 
 from otel_prune.testing import ScriptedProvider, filler
-from tests.gateway import CHANGES, Gateway
+from tests.gateway import CHANGES, INVALID, NEVER_RESENT, OTHER_FAILURES, STATUSES, WORDS, Gateway
 from tests.histories import ROUNDS
 from tests.loops import reads_for_ever
 
 CALLS, SEEDS = 7, 6
+EAGER = {"policy": "threshold", "protected_tokens": 1000, "min_savings": 500}
 POINT = {"cachePoint": {"type": "default"}}
 TOOLS = {"tools": [{"toolSpec": {"name": "read", "inputSchema": {"json": {"type": "object"}}}}]}
 # What any two responses differ in, and what follows from the prompt's size.
@@ -91,11 +92,17 @@ def gateway_and_client(api):
 
 @cache
 def plain_answers(api, **options):
-    return list(answers(api, gateway_and_client(api)[1], **options))
+    gateway, plain = gateway_and_client(api)
+    gateway.refuses = ()
+    return list(answers(api, plain, **options))
 
 
-@pytest.mark.parametrize("way", ["whole", "streamed", "refused in the stream"])
-@pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "converse", "gemini"])
+every_way = pytest.mark.parametrize("way", ["whole", "streamed", "refused in the stream"])
+every_api = pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "converse", "gemini"])
+
+
+@every_way
+@every_api
 def test_every_call_that_succeeds_without_us_succeeds_with_us(telemetry, api, way):
     gateway, plain = gateway_and_client(api)
     refused = set()
@@ -105,10 +112,10 @@ def test_every_call_that_succeeds_without_us_succeeds_with_us(telemetry, api, wa
         expected = plain_answers(api, **options)
         gateway.refuses = [change for change in CHANGES if draw.random() < 0.5]
         gateway.share, gateway.in_stream = draw.choice([1, 1, 0.5]), way == "refused in the stream"
-        gateway.random = draw
-        pruner = telemetry.pruner(
-            policy="threshold", signed_reasoning="server", protected_tokens=1000, min_savings=500
-        )
+        # A server that takes a change at one call and refuses it at the next must say that it is invalid.
+        gateway.random, gateway.status = draw, STATUSES if gateway.share == 1 else INVALID
+        gateway.words = WORDS
+        pruner = telemetry.pruner(**EAGER)
         gateway.passages.clear()
         omitted = telemetry.total("prune.tokens", kind="omitted")
 
@@ -125,3 +132,37 @@ def test_every_call_that_succeeds_without_us_succeeds_with_us(telemetry, api, wa
     assert ("server edit" in refused) == (api in ("anthropic", "converse"))
     assert ("usage option" in refused) == (api == "chat" and way != "whole")
     assert telemetry.total("prune.errors") == 0
+
+
+@every_way
+@every_api
+def test_once_our_changes_were_accepted_a_failure_reaches_the_caller_as_without_us(telemetry, api, way):
+    gateway, plain = gateway_and_client(api)
+
+    def failure(client, turns, options):
+        gateway.passages.clear()
+        try:
+            response = send(api, client, history_of(api, turns), **options)
+            ending = comparable(list(response) if options["stream"] else response)  # Responses yields it
+        except Exception as error:
+            ending = type(error), str(error)
+        return ending, len(gateway.passages)
+
+    for seed in range(SEEDS):
+        draw = random.Random(f"{api} {way} {seed}")
+        options = {"stream": way != "whole", "claude": draw.choice(["claude-opus-5", "claude-opus-5-5"])}
+        client, gateway.refuses = telemetry.pruner(**EAGER).attach(plain), ()
+        list(answers(api, client, **options))
+        ours = gateway.passages[-1].changes
+        assert ours & {"placeholders", "server edit"}
+
+        gateway.refuses, gateway.share, gateway.in_stream = (
+            lambda body: True,
+            1,
+            way == "refused in the stream",
+        )
+        for status in draw.sample((*OTHER_FAILURES, *NEVER_RESENT), 6):
+            gateway.status = status
+            gateway.words = draw.choice([words for words in WORDS if "too long" not in words])
+            assert failure(plain, CALLS, options) == failure(client, CALLS, options), f"seed {seed}"
+            assert [passage.changes for passage in gateway.passages] == [ours], f"seed {seed}"

@@ -9,6 +9,7 @@ import pytest
 
 from otel_prune.testing import Reply, ScriptedProvider, filler
 from tests.clients.cloud_loops import BINDING_CLAUDE, converse_loop
+from tests.clients.reading import assert_records_exactly
 from tests.gateway import CHANGES, Gateway
 from tests.histories import ROUNDS, say
 from tests.loops import Loop, reads_for_ever, thinks_and_reads
@@ -56,11 +57,11 @@ def test_a_server_that_always_refuses_is_seldom_asked_but_not_never(telemetry, c
     assert len(task.run(14)) <= 14 + 5
     assert ["refused" in line for line in caplog.messages].count(True) == 1
     task.gateway.refuses = ()
-    assert task.run(12)[-1].changes == {"markers", "usage option", "placeholders"}
+    assert task.run(14)[-1].changes == {"markers", "usage option", "placeholders"}
 
 
 @pytest.mark.parametrize("words", ["No.", "You exceeded your quota.", "The prompt is too long."])
-@pytest.mark.parametrize("status", [400, 403, 404, 424, 500, 502, 504])
+@pytest.mark.parametrize("status", [400, 403, 404, 424, 500, 502])
 def test_a_refused_marker_costs_neither_the_call_nor_the_saving(telemetry, status, words):
     task = Task(telemetry, ["markers"], status=status, words=words, stream=True)
     assert task.run(9)[-1].changes == {"usage option", "placeholders"}
@@ -102,7 +103,7 @@ def test_a_response_that_is_created_and_then_fails_is_a_refusal(telemetry):
 
 @pytest.mark.parametrize("style", ["create", "raw", "parse", "stream"])
 def test_an_error_that_comes_with_a_200_is_a_refusal(telemetry, style):
-    task = Task(telemetry, status=200)
+    task = Task(telemetry, status=200, code="invalid_value")
     task.run(6)
     task.gateway.refuses = ["markers"]
     chat, request = task.client.chat.completions, {"model": "gpt-5.6-sol", "messages": task.history}
@@ -198,25 +199,8 @@ def test_a_request_that_went_out_whole_is_reported_and_recorded_so(telemetry):
 def test_a_refused_edit_comes_back_when_the_whole_history_no_longer_fits(telemetry):
     task = Task(telemetry, ["placeholders"])
     task.run(9)
-    task.gateway.refuses = lambda body: len(json.dumps(body)) > 9000
+    task.gateway.refuses, task.gateway.status = lambda body: len(json.dumps(body)) > 9000, 413
     assert [passage.is_refused for passage in task.run(3)] == [True, False, False, False]
-
-
-@pytest.mark.parametrize("status", [408, 429, 504, 529])
-def test_a_throttle_or_a_gateways_timeout_gets_no_extra_request(telemetry, monkeypatch, status):
-    monkeypatch.setattr("otel_prune.providers.refusals._LEAST_TIMEOUT_SECONDS", 0)
-    task = Task(telemetry)
-    task.run(6)
-    task.provider.fail(status, "The prompt is too long for cache_control.", times=None)
-    assert task.fail(2) == 2
-
-
-@pytest.mark.parametrize("status", [408, 504])
-def test_a_timeouts_status_that_comes_at_once_is_a_refusal(telemetry, status):
-    task = Task(telemetry, status=status)
-    task.run(6)
-    task.gateway.refuses = ["markers"]
-    assert task.run(4)[-1].changes == {"placeholders"}
 
 
 @pytest.mark.parametrize("error", [httpx2.ReadTimeout, httpx2.ConnectError, httpx2.RemoteProtocolError])
@@ -241,59 +225,10 @@ def test_a_timeout_that_the_caller_is_handling_does_not_hide_a_refusal(telemetry
     assert task.gateway.refusals
 
 
-def test_a_fault_of_ours_in_reading_a_refusal_sends_the_callers_own_request(telemetry, monkeypatch):
-    monkeypatch.setattr("otel_prune.calls.recovery.read_refusal", lambda *failure: 1 / 0)
-    task = Task(telemetry, ["markers"])
-    assert task.run(7)[-1].changes == set()
-    assert telemetry.total("prune.errors") == task.gateway.refusals > 0
-    assert telemetry.total("prune.tokens", kind="omitted") == 0
-
-
-def test_an_outage_adds_little_load_and_teaches_nothing(telemetry):
-    task = Task(telemetry, stream=True, status=(500, 502, 503))
-    task.run(6)
-    task.gateway.refuses = lambda body: True
-    assert task.fail(30) <= 30 + 12
-    task.gateway.refuses = ()
-    assert [passage.changes for passage in task.run(2)] == [
-        set(),
-        {"markers", "usage option", "placeholders"},
-    ]
-
-
-@pytest.mark.parametrize("status", [400, 500])
-@pytest.mark.parametrize("calls_before", [0, 6])
-def test_no_call_fails_when_an_outage_ends_in_a_gateway_that_refuses_us(telemetry, calls_before, status):
-    task = Task(telemetry, stream=True, status=status)
-    task.run(calls_before)
-    task.gateway.refuses = lambda body: True
-    assert task.fail(4) <= 4 + 4
-    task.gateway.refuses = CHANGES
-    task.run(6)
-
-
-def test_one_conversations_bad_requests_are_no_outage_for_the_others(telemetry):
-    task = Task(telemetry, status=400)
-    task.run(6)
-    task.gateway.refuses = lambda body: len(body["messages"]) == 1
-    for _ in range(3):
-        with pytest.raises(openai.BadRequestError):
-            task.client.chat.completions.create(model="gpt-5.6-sol", messages=[say("user", "Bad.")])
-    assert [passage.changes for passage in task.run(1)] == [{"markers", "placeholders"}]
-
-
-def test_a_history_that_only_fits_pruned_goes_on_after_an_outage(telemetry):
-    task = Task(telemetry)
-    task.run(9)
-    task.gateway.refuses = lambda body: True
-    task.fail(3)
-    task.gateway.status, task.gateway.refuses = 400, lambda body: len(json.dumps(body)) > 9000
-    assert [passage.is_refused for passage in task.run(2)] == [True, False, False]
-
-
+@pytest.mark.usefixtures("no_waiting")
 def test_the_sdks_retries_are_not_multiplied(telemetry):
     task = Task(telemetry, retries=2)
-    task.run(6)
+    task.run(3)
     task.gateway.refuses = lambda body: True
     assert task.fail(1) == 3 + 2
 
@@ -305,9 +240,8 @@ def test_the_callers_own_request_keeps_the_retries_that_ours_did_not_use(telemet
     assert 503 in [request.status for request in task.provider.requests]
 
 
-@pytest.mark.parametrize(("settings", "ours"), [(SMALL, 403), (NEVER_FIRES | {"protected_tokens": 400}, 422)])
-def test_the_caller_gets_the_error_of_its_own_request(telemetry, settings, ours):
-    task = Task(telemetry, settings=settings, status=ours)
+def test_the_caller_gets_the_error_of_its_own_request(telemetry):
+    task = Task(telemetry, status=(ours := 422))
     task.run(6)
     task.gateway.refuses = CHANGES
     task.provider.fail(404, "No such model.", times=None)
@@ -317,43 +251,28 @@ def test_the_caller_gets_the_error_of_its_own_request(telemetry, settings, ours)
     assert getattr(raised.value.__context__, "status_code", None) != ours
 
 
-def test_a_smaller_request_that_is_refused_too_leaves_no_trace(telemetry):
-    task = Task(telemetry, settings=NEVER_FIRES, tokens=3000)
-    task.run(5)
-    task.provider.fail(401, times=2)
-    assert task.fail(1) == 2
-    assert [passage.changes for passage in task.run(1)] == [set()]
-    assert "fire" not in telemetry.outcomes
-
-
 @pytest.mark.parametrize(
-    ("status", "words"),
-    [(500, "prompt is too long"), (401, "maximum context length exceeded"), (400, "Zu viel."), (500, "")],
+    ("status", "words", "code", "headers"),
+    [
+        (413, "", None, {}),
+        (400, "Zu viel.", "context_length_exceeded", {}),
+        (424, "maximum context length exceeded", None, {}),
+        (400, "prompt is too long", None, {"x-should-retry": "false"}),  # as Anthropic sends it
+    ],
 )
 @pytest.mark.parametrize("stream", [False, True])
-def test_an_overflow_is_known_by_a_smaller_request_being_accepted(telemetry, status, words, stream):
+def test_an_error_that_says_the_prompt_is_too_long_is_mended(telemetry, status, words, code, headers, stream):
     task = Task(telemetry, settings=NEVER_FIRES, tokens=1500, stream=stream)
-    task.provider.fail(status, words, times=None, when=lambda request: request.prompt_tokens > 14_000)
+    task.provider.fail(
+        status, words, code=code, headers=headers, times=None, when=lambda sent: sent.prompt_tokens > 14_000
+    )
     task.run(12)
     assert [request.status for request in task.provider.requests] == [200] * 10 + [status, 200, 200]
     assert telemetry.outcomes[-3:] == ["below_min_savings", "fire", "below_min_savings"]
 
 
-def test_too_many_images_are_an_overflow(telemetry):
-    provider = ScriptedProvider(reads_for_ever)
-    provider.fail(
-        400, "At most 16 images", times=None, when=lambda request: request.content.count(b'"image"') > 16
-    )
-    client, history = telemetry.pruner(**NEVER_FIRES).attach(provider.anthropic()), [say("user", "Look.")]
-    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
-    for turn in range(20):
-        history += ROUNDS["anthropic"](f"call_{turn}", [image])
-        client.messages.create(model="claude-opus-5", max_tokens=99, messages=history)
-    assert [request.status for request in provider.requests].count(400) == 1
-
-
 @pytest.mark.parametrize("stream", [False, True])
-def test_an_answer_that_a_full_window_cut_off_is_an_overflow(telemetry, stream):
+def test_an_answer_that_a_full_window_cut_off_is_the_callers_and_the_next_call_fits(telemetry, stream):
     provider = ScriptedProvider(reads_for_ever)
 
     def cut_off(request):
@@ -379,52 +298,20 @@ def test_an_answer_that_a_full_window_cut_off_is_an_overflow(telemetry, stream):
         return message
 
     Loop("anthropic", send, tokens=1500).run(13)
-    assert reasons.count("model_context_window_exceeded") == stream
+    assert (reasons.count("model_context_window_exceeded"), len(provider.requests)) == (1, 13)
     assert [request.prompt_tokens > 14_000 for request in provider.requests].count(True) == 1
     assert telemetry.total("prune.context") == sum(request.prompt_tokens for request in provider.requests)
 
 
-def test_a_cut_off_answer_is_not_asked_for_again_if_the_provider_ran_a_tool_for_it(telemetry):
-    provider = ScriptedProvider(reads_for_ever)
-    sent_mail = {
-        "type": "mcp_tool_result",
-        "tool_use_id": "mcptoolu_1",
-        "is_error": False,
-        "content": "Sent.",
-    }
-
-    def cut_off(request):
-        answer = json.loads(provider.http_client().send(request).read())
-        if provider.requests[-1].prompt_tokens > 14_000:
-            answer |= {"stop_reason": "model_context_window_exceeded", "content": [sent_mail]}
-        return httpx2.Response(200, json=answer)
-
-    http_client = httpx2.Client(transport=httpx2.MockTransport(cut_off))
-    client = telemetry.pruner(**NEVER_FIRES).attach(provider.anthropic(http_client=http_client))
-    history, reasons = [say("user", "Read.")], []
-    for turn in range(12):
-        reasons.append(
-            client.messages.create(model="claude-opus-5", max_tokens=99, messages=history).stop_reason
-        )
-        history += ROUNDS["anthropic"](f"call_{turn}", filler(1500, turn))
-    assert len(provider.requests) == 12
-    assert reasons.count("model_context_window_exceeded") == 1
-
-
 @pytest.mark.parametrize("setting", ["server", "skip"])
-@pytest.mark.parametrize("way", ["same worker", "other words", "another worker"])
+@pytest.mark.parametrize("way", ["same worker", "another worker"])
 def test_a_pruned_conversation_can_move_to_a_model_that_binds_thinking(telemetry, caplog, setting, way):
     provider = ScriptedProvider(thinks_and_reads)
 
-    def reword(request):
-        response = provider.http_client().send(request)
-        return httpx2.Response(502) if way == "other words" and response.is_error else response
-
     def create():
-        plain = provider.anthropic(
-            http_client=httpx2.Client(transport=httpx2.MockTransport(reword)), max_retries=0
+        return (
+            telemetry.pruner(**SMALL, signed_reasoning=setting).attach(provider.anthropic()).messages.create
         )
-        return telemetry.pruner(**SMALL, signed_reasoning=setting).attach(plain).messages.create
 
     loop = Loop("anthropic", create(), tokens=250).run(25)
     loop.arguments["model"] = "claude-opus-5-5"
@@ -471,10 +358,8 @@ def test_an_untouched_stream_is_asked_for_its_usage_and_its_prompt_is_the_same(t
     task = Task(telemetry, settings=SMALL | settings, stream=True)
     with task.pruner.conversation("task"):
         task.run(7)
-    assert {frozenset(passage.changes) for passage in task.gateway.passages} == {frozenset({"usage option"})}
+    assert [passage.changes for passage in task.gateway.passages] == [set()] + [{"usage option"}] * 6
     assert task.provider.requests[-1].body["messages"] == task.history[:-2]
     assert all(chunk.choices and not chunk.usage for chunk in task.chunks)
     assert "fire" in telemetry.outcomes
-    assert telemetry.total("prune.context") == sum(
-        request.prompt_tokens for request in task.provider.requests
-    )
+    assert_records_exactly(telemetry, task.provider)

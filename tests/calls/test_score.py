@@ -60,15 +60,14 @@ def test_a_score_goes_under_the_agent_of_its_tasks_first_call(telemetry, setting
     assert filed == {"lead": 0.25, "coder": 0.5, "mine": 1}
 
 
-def test_a_grader_that_was_not_told_the_share_gets_an_error(telemetry):
+def test_a_grader_that_was_not_told_the_share_files_a_score_in_neither_arm(telemetry):
     Worker(telemetry.pruner(holdout=0.5).session("a")).run(10)
     grader = telemetry.pruner()
     Worker(grader.session("the grader's own call")).run(10)
-    with pytest.raises(ConfigError, match="OTEL_PRUNE_HOLDOUT"):
-        grader.score("a", True)
+    grader.score("a", True)
     with pytest.raises(ConfigError, match="OTEL_PRUNE_HOLDOUT"):
         grader.arm("a")
-    assert telemetry.points("prune.score") == []
+    assert (telemetry.total("prune.score"), telemetry.points("prune.impact.scored")) == (1, [])
 
 
 def test_the_off_switch_never_makes_a_score_fail(telemetry, monkeypatch):

@@ -29,8 +29,20 @@ def assert_reads_like_every_host(telemetry, provider, stored, caplog):
     assert logged(caplog) == []
 
 
+def metered(provider):
+    """The requests that were answered with usage. A server's first Chat stream is not asked for it."""
+
+    def is_unasked(request):
+        return (
+            "/chat/" in request.path and request.body.get("stream") and "stream_options" not in request.body
+        )
+
+    return [request for request in provider.requests if request.status == 200 and not is_unasked(request)]
+
+
 def assert_records_exactly(telemetry, provider):
-    served = [request for request in provider.requests if request.status == 200]
+    served = metered(provider)
+    assert len(served) >= [request.status for request in provider.requests].count(200) - 1
     assert telemetry.total("prune.context") == sum(request.prompt_tokens for request in served)
     assert telemetry.total("prune.tokens", kind="cache_read") == sum(r.cache_read_tokens for r in served)
     assert telemetry.total("prune.tokens", kind="cache_write") == sum(r.cache_write_tokens for r in served)

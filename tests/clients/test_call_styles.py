@@ -9,6 +9,7 @@ import openai
 import pytest
 
 from otel_prune.testing import ScriptedProvider
+from tests.clients.reading import assert_records_exactly
 from tests.integrations.hosts import prompts_sent
 from tests.loops import Loop, reads_for_ever, settled
 
@@ -79,7 +80,7 @@ def test_a_call_style(telemetry, caplog, kind, path, style, provider_name, is_as
         (provider_name, "reader")
     }
     sent = [request.prompt_tokens for request in provider.requests]
-    assert (telemetry.count("prune.context"), telemetry.total("prune.context")) == (5, sum(sent))
+    assert_records_exactly(telemetry, provider)
 
     plain_provider = ScriptedProvider(reads_for_ever)
     plain = run(make_client(kind, plain_provider, is_async), path, style)

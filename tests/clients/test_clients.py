@@ -10,6 +10,7 @@ import pydantic
 import pytest
 
 from otel_prune.testing import Reply, ScriptedProvider, filler
+from tests.clients.reading import metered
 from tests.histories import Worker, chat_round, say
 from tests.loops import Loop, chat_loop, reads_for_ever
 
@@ -28,7 +29,9 @@ def behind(provider, gate):
 
 
 def refusal(message, status=400):
-    return httpx2.Response(status, json={"error": {"message": message}}, headers={"retry-after-ms": "1"})
+    return httpx2.Response(
+        status, json={"error": {"message": message}}, headers={"retry-after-ms": "1"} if status > 422 else {}
+    )
 
 
 def test_the_client_passed_in_is_untouched(telemetry, provider):
@@ -137,9 +140,9 @@ def test_a_stream_has_the_chunks_that_the_caller_asked_for(telemetry, provider, 
         assert type(stream) is openai.Stream
         return [chunk.to_dict() for chunk in stream]
 
-    plain = chunks(ScriptedProvider(reads_for_ever).openai())
-    assert chunks(telemetry.pruner().attach(provider.openai())) == plain
-    assert telemetry.count("prune.context") == 1
+    plain, ours = ScriptedProvider(reads_for_ever).openai(), telemetry.pruner().attach(provider.openai())
+    assert [chunks(ours), chunks(ours)] == [chunks(plain), chunks(plain)]
+    assert telemetry.count("prune.context") == len(metered(provider)) > 0
 
 
 @pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
@@ -149,8 +152,9 @@ def test_a_stream_is_read_however_its_bytes_are_split(telemetry, provider, newli
         return httpx2.Response(200, content=(body[i : i + 1] for i in range(len(body))))
 
     client = telemetry.pruner().attach(provider.openai().copy(http_client=behind(provider, byte_by_byte)))
-    assert all(chunk.choices for chunk in client.chat.completions.create(**HELLO, stream=True))
-    assert telemetry.total("prune.context") == provider.requests[0].prompt_tokens
+    for _ in range(2):
+        assert all(chunk.choices for chunk in client.chat.completions.create(**HELLO, stream=True))
+    assert telemetry.total("prune.context") == provider.requests[1].prompt_tokens
 
 
 def test_a_server_that_refuses_the_usage_option_is_asked_once(telemetry, provider):
@@ -270,7 +274,7 @@ def test_one_model_of_a_gateway_may_refuse_the_usage_option(telemetry, provider)
         )
 
     client = telemetry.pruner().attach(provider.openai().copy(http_client=behind(provider, gate)))
-    for model in ("gpt-5.5", "strict", "gpt-5.5"):
+    for model in ("gpt-5.5", "strict") * 3:
         assert list(client.chat.completions.create(**HELLO | {"model": model}, stream=True))
     assert telemetry.count("prune.context") == 2
 

@@ -80,10 +80,10 @@ def test_a_caller_gets_a_usage_chunk_only_if_it_asked(telemetry, caplog, chunks,
 
 
 @either_host
-def test_a_chunk_that_the_server_sends_unasked_is_the_callers_from_the_second_call_on(telemetry, chunks):
+def test_a_chunk_that_the_server_sends_unasked_is_always_the_callers(telemetry, chunks):
     provider = chat_server(lambda body: True)
     plain, ours = chunks(provider, lambda client: client)(), chunks(provider, telemetry.pruner().attach)
-    assert [ours() for _ in range(3)][1:] == [plain] * 2
+    assert [ours() for _ in range(3)] == [plain] * 3
     assert telemetry.total("prune.context") == 300
 
 
@@ -128,7 +128,8 @@ def test_a_refusal_after_a_responses_preamble_is_resent(telemetry):
     transport = httpx2.MockTransport(lambda request: refusals.pop() if refusals else served.send(request))
     client = telemetry.pruner().attach(provider.openai(http_client=httpx2.Client(transport=transport)))
     stream = list(client.responses.create(model=GPT, input=provider.requests[-1].body["input"], stream=True))
-    assert (stream[0].response.id != "refused", stream[-1].type) == (True, "response.completed")
+    assert "response.failed" not in [event.type for event in stream]
+    assert stream[-1].type == "response.completed"
     assert hosts.CLEARED in provider.requests[-1].content
 
 
@@ -137,7 +138,7 @@ def test_a_refusal_that_stands_is_raised_by_reading_as_without_us(telemetry):
     stream = telemetry.pruner().attach(provider.openai()).chat.completions.create(**HELLO)
     with pytest.raises(openai.APIError, match="No luck"):
         next(stream)
-    assert [passage.changes for passage in gateway.passages] == [{"usage option"}, set()]
+    assert [passage.changes for passage in gateway.passages] == [set()]
 
 
 def test_a_timeout_before_the_first_event_is_raised_by_reading_and_gets_no_second_request(telemetry):
@@ -156,24 +157,70 @@ def test_a_timeout_before_the_first_event_is_raised_by_reading_and_gets_no_secon
     assert sent == [1]
 
 
-def test_a_call_that_is_cancelled_before_the_first_event_closes_its_response(telemetry):
-    closed = []
+class Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """A stream that tells how much of it has been read, and whether it was closed."""
 
-    class Hanging(httpx2.AsyncByteStream):
-        async def __aiter__(self):
-            asyncio.current_task().cancel()
-            yield await asyncio.Event().wait()
+    def __init__(self, *chunks):
+        self.unread, self.is_closed = [f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks], False
 
-        async def aclose(self):
-            closed.append(self)
+    def __iter__(self):
+        while self.unread:
+            yield self.unread.pop(0)
 
-    http = httpx2.AsyncClient(
-        transport=httpx2.MockTransport(lambda _: httpx2.Response(200, stream=Hanging()))
-    )
-    client = telemetry.pruner().attach(reading(1).async_openai(http_client=http))
-    with pytest.raises(asyncio.CancelledError):
-        asyncio.run(client.chat.completions.create(**HELLO))
-    assert closed
+    async def __aiter__(self):
+        for chunk in self:
+            yield chunk
+
+    def close(self):
+        self.is_closed = True
+
+    async def aclose(self):
+        self.close()
+
+
+def serving(*bodies):
+    waiting, provider = list(bodies), ScriptedProvider([])
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, stream=waiting.pop(0)))
+    provider.http_client = lambda: httpx2.Client(transport=transport)
+    provider.async_http_client = lambda: httpx2.AsyncClient(transport=transport)
+    return provider
+
+
+@pytest.mark.parametrize("mode", ["active", "shadow"])
+def test_a_stream_is_handed_back_unread_and_no_event_waits_for_the_next(telemetry, mode):
+    body = Body(*({"type": kind, "response": {}} for kind in ("response.created", "response.in_progress")))
+    client = telemetry.pruner(mode=mode).attach(serving(body).async_openai())
+
+    async def unread():
+        stream = await client.responses.create(model=GPT, input=OPENING, stream=True)
+        return [len(body.unread)] + [len(body.unread) async for _ in stream]
+
+    assert asyncio.run(unread()) == [2, 1, 0]
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+def test_closing_a_stream_that_was_sent_again_closes_both(telemetry, is_async):
+    chunk = {"choices": [{"index": 0, "delta": {"content": "Hi."}}]}
+    refused, served = Body({"error": {"message": "Unknown parameter: stream_options"}}), Body(chunk, chunk)
+    provider, attach = serving(Body(chunk), refused, served), telemetry.pruner().attach
+    list(attach(provider.openai()).chat.completions.create(**HELLO))
+
+    async def read_one():
+        async with await attach(provider.async_openai()).chat.completions.create(**HELLO) as stream:
+            return (await anext(stream)).choices, stream
+
+    if is_async:
+        choices, stream = asyncio.run(read_one())
+    else:
+        with attach(provider.openai()).chat.completions.create(**HELLO) as stream:
+            choices = next(stream).choices
+    assert (choices[0].delta.content, refused.is_closed, served.is_closed) == ("Hi.", True, True)
+
+
+def test_openai_itself_is_asked_for_usage_from_the_first_stream(telemetry):
+    plain = chat_server(if_asked).openai(base_url="https://api.openai.com/v1")  # over a mock transport
+    assert all(chunk.choices for chunk in telemetry.pruner().attach(plain).chat.completions.create(**HELLO))
+    assert telemetry.total("prune.context") == 100
 
 
 @pytest.mark.parametrize("is_compressed", [False, True])

@@ -175,7 +175,18 @@ def test_the_docs_list_every_private_part_that_we_use():
     package = Path(inspect.getfile(otel_prune)).parent
     files = [*package.glob("clients/**/*.py"), *package.glob("integrations/**/*.py")]
     source = "\n".join(file.read_text() for file in files)
-    ours = {"_host", "_host_for", "_request", "_pipeline", "_replace", "_asdict", "_has_forked"}
+    ours = {
+        "_items",
+        "_reader",
+        "_source",
+        "_host",
+        "_host_for",
+        "_request",
+        "_pipeline",
+        "_replace",
+        "_asdict",
+        "_has_forked",
+    }
     ours |= {"_conversation_id"}  # the end of a setting's name
     used = {
         name

@@ -3,6 +3,7 @@
 import pytest
 
 from otel_prune.integrations.instrumentor import PruneInstrumentor
+from tests.clients.reading import assert_records_exactly
 from tests.conftest import Telemetry
 from tests.integrations import hosts
 from tests.integrations.hosts import EAGER, FIRST_FIRE, Task, fires, pages, prompts_sent, reading
@@ -90,7 +91,7 @@ def test_every_host_decides_and_reports_alike(reference, host, stream, caplog):
     assert fires(telemetry) == pytest.approx(fires(reference), abs=1)
     assert stored == pages(CALLS)
     assert max(request.prompt_tokens for request in provider.requests) < 15_000
-    assert telemetry.total("prune.context") == sum(request.prompt_tokens for request in provider.requests)
+    assert_records_exactly(telemetry, provider)
     omitted = telemetry.total("prune.tokens", kind="omitted")
     assert omitted == pytest.approx(reference.total("prune.tokens", kind="omitted"), rel=0.02)
 

@@ -16,8 +16,7 @@ def error(message, status=400, **fields):
 
 
 def is_overflow(failure):
-    refusal = read_refusal(failure)
-    return refusal is not None and refusal.says_overflow
+    return read_refusal(failure).says_overflow
 
 
 def about(tokens):
@@ -156,12 +155,12 @@ def test_a_bare_413_is_one():
     ],
 )
 def test_a_throttle_in_a_stream_is_known_by_its_code(event, is_throttle):
-    assert (read_refusal(event) is None) == is_throttle
+    assert read_refusal(event).is_final == is_throttle
 
 
 @pytest.mark.parametrize("kind", ["EndpointConnectionError", "ReadTimeoutError", "ConnectionClosedError"])
-def test_botocores_failure_to_get_an_answer_is_no_refusal(kind):
-    assert read_refusal(getattr(botocore.exceptions, kind)(endpoint_url="http://127.0.0.1:9")) is None
+def test_botocores_failure_to_get_an_answer_is_final(kind):
+    assert read_refusal(getattr(botocore.exceptions, kind)(endpoint_url="http://127.0.0.1:9")).is_final
 
 
 def test_an_errors_code_counts_and_its_echo_of_the_conversation_does_not():

@@ -43,10 +43,9 @@ class LiteLLMCall(HookedCall):
         if messages is not history and not isinstance(history, tuple):  # an iterator is now used up
             self.invocation = self.invocation.with_arguments(**{request.api.history: messages})
             self._request = request = ApiRequest(request.api, self.invocation)
-        server = f"{request.target.provider} {request.base_url}" if request.streams_no_usage else None
         call = request.describe()
         markers = None if call.fallbacks else markers_of(request, call.model or "")
-        return Description(messages, call._replace(markers=markers), server)
+        return Description(messages, call._replace(markers=markers), request.streams_no_usage)
 
     def edited(self, changes: Changes) -> Invocation:
         given = self._request.given
@@ -70,21 +69,9 @@ class LiteLLMCall(HookedCall):
         self._answered = request
         return partial(self.send_once, request.invocation, is_async=is_async)
 
-    async def _respond(self, invocation: Invocation, is_async: bool) -> Any:
-        """Send the request now. Some routes, such as Gemini's, would wait for the stream's first read."""
-        stream = await super()._respond(invocation, is_async)
-        is_unsent = getattr(stream, "completion_stream", "") is None and getattr(stream, "make_call", None)
-        fetch = getattr(stream, "fetch_stream" if is_async else "fetch_sync_stream", None)
-        if is_unsent and fetch and self.opens_stream and not self._is_answered:
-            try:
-                await super()._respond(Invocation(fetch, (), {}), is_async)
-            except Exception as error:
-                self.refusal, stream.make_call = error, partial(_raise, error)  # in place of sending again
-        return stream
-
-    async def _send_loop(self, *args: Any, **kwargs: Any) -> Any:
+    async def _send_loop(self) -> Any:
         try:
-            return await super()._send_loop(*args, **kwargs)
+            return await super()._send_loop()
         finally:
             if self.has_failed and self.prepared and self._request.given.get("litellm_trace_id"):
                 _failed.set(self)
@@ -113,7 +100,3 @@ class LiteLLMCall(HookedCall):
         _failed.set(None)
         is_same = failed.host.pipeline is self.host.pipeline and self._request.repeats(failed._request)
         return failed if is_same and failed.prepared and failed.prepared.is_open else None
-
-
-def _raise(error: Exception, *_: object, **__: object) -> None:
-    raise error

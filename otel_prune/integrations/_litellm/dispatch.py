@@ -10,8 +10,7 @@ from functools import partial
 from typing import Any
 
 from otel_prune.calls.host import Host
-from otel_prune.calls.ownership import is_claimed
-from otel_prune.clients.hooked_call import call_being_sent
+from otel_prune.calls.ownership import claimant
 from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.formats.content import parts
 from otel_prune.integrations._litellm.call import LiteLLMCall
@@ -45,8 +44,7 @@ def _prune(is_async: bool, dispatch: Invocation, _: Host) -> Callable[[], Any] |
     request = ApiRequest(api, Invocation(send, tuple(args), kwargs, api.positional))
     if request.is_passed_on or (host is zero_code_host and request.goes_through_attached_client):
         return None
-    if is_claimed():
-        outer = call_being_sent()
+    if outer := claimant():
         return outer.translated(request, is_async=is_async) if isinstance(outer, LiteLLMCall) else None
     call = LiteLLMCall(host, request)
     return call.asend if is_async else call.send

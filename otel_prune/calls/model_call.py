@@ -154,8 +154,7 @@ class ModelCall(ABC):
         self.failure = error
         if self._recovery:
             with self._guarded("reading a refusal"):
-                if self.asks_for_usage and not self.has_asked_for_usage():
-                    self._recovery.forget_usage_option()
+                self._settle_usage_option(self._recovery)
                 goes_on = self._recovery.recover(error, self.refusal, runs_tools=self.runs_tools)
                 self.failure = self._recovery.failure
                 return goes_on
@@ -165,8 +164,7 @@ class ModelCall(ABC):
         """Note that the provider took the request: its stream has begun to answer."""
         if self._recovery:
             with self._guarded("reading a response"):
-                if self.asks_for_usage and not self.has_asked_for_usage():
-                    self._recovery.forget_usage_option()
+                self._settle_usage_option(self._recovery)
                 self._recovery.accept()
 
     def finish(self, response: object) -> None:
@@ -174,8 +172,6 @@ class ModelCall(ABC):
         if self._recovery:
             with self._guarded("reading a response"):
                 self._pipeline.holdout.note_answered(self._recovery.planned)
-                if self.asks_for_usage and not self.has_asked_for_usage():
-                    self._recovery.forget_usage_option()
                 if report := self.read(response):
                     self.record(report)
 
@@ -183,6 +179,7 @@ class ModelCall(ABC):
         """Enter a report's usage in its conversation and in the telemetry."""
         if self._recovery:
             with self._guarded("recording usage"):
+                self._settle_usage_option(self._recovery)
                 self._recovery.record(report)
 
     async def afinish(self, response: object) -> None:
@@ -190,6 +187,10 @@ class ModelCall(ABC):
 
     async def arecord(self, report: Report) -> None:
         await self._pipeline.off_loop(self.record, report)
+
+    def _settle_usage_option(self, recovery: Recovery) -> None:
+        if self.asks_for_usage and not self.has_asked_for_usage():
+            recovery.forget_usage_option()
 
     @contextmanager
     def _guarded(self, doing: str) -> Iterator[None]:

@@ -40,7 +40,7 @@ class Recovery:
         self.planned, self._needs_usage = planned, needs_usage
         self._conversation = planned.conversation_key
         full = Attempt(planned, needs_usage, self._endpoint.stale_before(self._conversation))
-        self._paused = [c for c in full.ours if self._endpoint.is_paused(c, self._conversation)]
+        self._paused = [c for c in {"markers", *full.ours} if self._endpoint.is_paused(c, self._conversation)]
         self._doubted = [c for c in full.ours if c in self._endpoint.in_doubt(planned.call.idempotency_key)]
         self.attempt = self._first = full.without([*self._paused, *self._doubted])
         self.failure: object = None  # the one that the caller would have had without us, as far as we know

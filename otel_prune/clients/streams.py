@@ -58,6 +58,7 @@ class Watcher:
         self._call, self._reader, self._items, self._handle = call, reader, items, handle
         self._source = items if handle is None else handle
         self._ready: deque[Any] = deque()
+        self._spent: list[Any] = []  # refused streams, which would close the handle as they are collected
         self._has_ended = False
         self._is_recording = True
 
@@ -130,6 +131,7 @@ class Watcher:
             own = self._call.failure
             is_raised = refused and type(refused[-1]) is _Raised and isinstance(own, Exception)
             return [_Raised(own)] if is_raised else refused
+        self._spent.append(self._items)
         self._reader, self._items, self._source = other._reader, other._items, other._source
         self._has_ended, self._is_recording = False, True
         if self._handle is not None:  # the caller knows only the first stream

@@ -12,7 +12,7 @@ from typing import Any
 import h11
 from google.rpc.status_pb2 import Status  # type: ignore[import-untyped, unused-ignore]
 
-from otel_prune.telemetry.export import WATCH_HOST
+from otel_prune.telemetry.export import WATCH_HOST, WATCH_SERVER
 from otel_prune.watch.body import MAX_BYTES, RefusalError, too_large, unpacked
 from otel_prune.watch.otlp import JSON, PROTOBUF, read_decisions, read_points
 from otel_prune.watch.tally import Tally
@@ -129,6 +129,7 @@ class _Exchange(socketserver.BaseRequestHandler):
 
     def _answer(self, status: HTTPStatus, phrase: str, content_type: str, body: bytes) -> None:
         headers = {"Content-Type": content_type, "Content-Length": str(len(body)), "Connection": "close"}
+        headers["Server"] = WATCH_SERVER  # a worker then exports every second
         self._send(h11.Response(status_code=status, reason=phrase, headers=list(headers.items())))
         with suppress(h11.LocalProtocolError):  # the answer to HEAD has no body
             self._send(h11.Data(body))

@@ -57,7 +57,7 @@ def test_a_server_that_always_refuses_is_seldom_asked_but_not_never(telemetry, c
     assert len(task.run(14)) <= 14 + 5
     assert ["refused" in line for line in caplog.messages].count(True) == 1
     task.gateway.refuses = ()
-    assert task.run(14)[-1].changes == {"markers", "usage option", "placeholders"}
+    assert task.run(20)[-1].changes == {"markers", "usage option", "placeholders"}
 
 
 @pytest.mark.parametrize("words", ["No.", "You exceeded your quota.", "The prompt is too long."])

@@ -17,6 +17,7 @@ from langchain_core.runnables import ConfigurableField
 from pydantic import BaseModel
 
 from otel_prune.testing import Reply, ScriptedProvider
+from tests.clients.reading import assert_records_exactly
 from tests.integrations.hosts import (
     BINDING_CLAUDE,
     CLEARED,
@@ -119,7 +120,7 @@ def test_every_call_style_prunes_and_records_what_the_provider_counted(telemetry
     assert results(loop(model, STYLES[style])) == pages(4)
     assert (cleared(provider), len(telemetry.evaluations)) == ([0, 0, 1, 2], 4)
     assert {bool(request.body.get("stream")) for request in provider.requests} == {"stream" in style}
-    assert telemetry.total("prune.context") == sum(request.prompt_tokens for request in provider.requests)
+    assert_records_exactly(telemetry, provider)
 
 
 @pytest.mark.parametrize("style", ["invoke", "ainvoke", "stream"])
@@ -172,7 +173,7 @@ def test_with_the_middleware_too_each_call_is_evaluated_once(telemetry, stream):
     caching = AnthropicPromptCachingMiddleware(unsupported_model_behavior="raise")
     langchain_agent(task, caching, model=pruner.attach(langchain_model(task))).invoke(START)
     assert (len(telemetry.evaluations), fires(telemetry)) == (4, [3, 4])
-    assert telemetry.total("prune.context") == sum(request.prompt_tokens for request in provider.requests)
+    assert_records_exactly(telemetry, provider)
 
 
 def test_attached_again_it_takes_the_new_name(telemetry):

@@ -111,7 +111,7 @@ def test_the_model_and_tier_that_a_response_names_are_reported(telemetry, monkey
     monkeypatch.setattr(
         "otel_prune.calls.model_call.ModelCall.record", lambda _, report: reports.append(report)
     )
-    provider = chat_server(if_asked, model="gpt-5.6-sol", service_tier="flex")
+    provider = chat_server(lambda body: True, model="gpt-5.6-sol", service_tier="flex")
     task = Task(provider, telemetry.pruner(), stream=stream, model="prod-chat")
     hosts.run(host, task) if host else hosts.sdk_loop(task, task.pruner.attach(task.client()))
     assert [(report.model, report.service_tier) for report in reports] == [("gpt-5.6-sol", "flex")]

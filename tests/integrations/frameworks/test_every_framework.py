@@ -13,6 +13,7 @@ from otel_prune._extras import MissingExtraError, install_command
 from otel_prune.integrations.instrumentor import PruneInstrumentor
 from otel_prune.providers.names import standard_provider
 from otel_prune.testing import Reply, ScriptedProvider
+from tests.clients.reading import assert_records_exactly
 from tests.gateway import CHANGES, Gateway
 from tests.integrations.hosts import (
     BINDING_CLAUDE,
@@ -76,10 +77,7 @@ def test_it_prunes_and_records_what_the_provider_counted(telemetry, framework, a
 
     assert fires(telemetry) == [FIRST_FIRE]
     assert [request.content.count(CLEARED) for request in provider.requests[-3:]] == [0, 3, 3]
-    assert telemetry.total("prune.context") == sum(request.prompt_tokens for request in provider.requests)
-    for kind in ("cache_read", "cache_write"):
-        counted = sum(getattr(request, f"{kind}_tokens") for request in provider.requests)
-        assert telemetry.total("prune.tokens", kind=kind) == counted
+    assert_records_exactly(telemetry, provider)
     assert labels(telemetry, "provider.name", "request.model", "agent.name", "conversation.id") == {
         ("anthropic" if api == "anthropic" else "openai", task.model_name, "reader", "ticket-42")
     }
@@ -126,7 +124,7 @@ def test_an_attached_client_and_zero_code_below_leave_the_call_to_it(telemetry, 
     finally:
         PruneInstrumentor().uninstrument()
     assert (len(telemetry.evaluations), fires(telemetry)) == (4, [3, 4])
-    assert telemetry.total("prune.context") == sum(request.prompt_tokens for request in provider.requests)
+    assert_records_exactly(telemetry, provider)
 
 
 @every_framework

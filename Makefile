@@ -48,7 +48,7 @@ bench-real: .venv/.dev real-server
 	$(BIN)/python -m tests.real.benchmark
 
 generate: .venv/.dev
-	$(BIN)/python -m otel_prune.telemetry.reference > docs/telemetry.md
+	$(BIN)/python -m otel_prune.tools.reference > docs/telemetry.md
 	$(BIN)/python -m dashboards.generator
 
 tools:

@@ -22,15 +22,15 @@ __all__ = [
 ]
 
 _HOMES = (
-    *("._config", "._reports", ".formats.items", ".telemetry.flushing", ".telemetry.export"),
+    *(".base.config", ".base.reports", ".formats.items", ".telemetry.flushing", ".telemetry.export"),
     *(".telemetry.observer", "._session", "._pruner"),
 )
 
 if TYPE_CHECKING:
-    from otel_prune._config import CacheConfig, ConfigError, PruneConfig
     from otel_prune._pruner import Pruner
-    from otel_prune._reports import Evaluation, Observer, Outcome
     from otel_prune._session import PreparedRequest, Session
+    from otel_prune.base.config import CacheConfig, ConfigError, PruneConfig
+    from otel_prune.base.reports import Evaluation, Observer, Outcome
     from otel_prune.formats.items import Message, ToolCall, ToolResult
     from otel_prune.telemetry.export import export_telemetry
     from otel_prune.telemetry.flushing import flush

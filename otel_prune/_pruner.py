@@ -10,19 +10,19 @@ from typing import Self, SupportsFloat, TypedDict, TypeVar, Unpack
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import TracerProvider
 
-from otel_prune._config import ConfigError, PruneConfig
-from otel_prune._log import Warnings
-from otel_prune._manifest import resolve
-from otel_prune._reports import Observer, ReportedMode, Score
 from otel_prune._session import Session
+from otel_prune.base.config import ConfigError, PruneConfig
+from otel_prune.base.log import Warnings
+from otel_prune.base.manifest import resolve
+from otel_prune.base.reports import Observer, ReportedMode, Score
 from otel_prune.calls.host import Host
 from otel_prune.calls.named_tasks import shared_tasks
 from otel_prune.calls.observers import Observers
 from otel_prune.calls.pipeline import Pipeline, current_names
 from otel_prune.clients.attach import attach
-from otel_prune.planning.clearing import Clearing, Keep, Summarize
-from otel_prune.planning.estimates import Estimates, SavingsEstimator, TokenEstimator
-from otel_prune.planning.planner import Planner
+from otel_prune.core.clearing import Clearing, Keep, Summarize
+from otel_prune.core.estimates import Estimates, SavingsEstimator, TokenEstimator
+from otel_prune.core.planner import Planner
 from otel_prune.providers.prices import load_prices
 from otel_prune.telemetry.observer import OpenTelemetryObserver
 from otel_prune.telemetry.sink import mirrors

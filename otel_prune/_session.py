@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
-from otel_prune._reports import Evaluation
+from otel_prune.base.reports import Evaluation
 from otel_prune.calls.ownership import hand_out
 from otel_prune.calls.pipeline import Pipeline
 from otel_prune.calls.prepared import Prepared, Report
+from otel_prune.core.call import CallInfo
 from otel_prune.formats.content import fields
-from otel_prune.planning.call import CallInfo
 
 M = TypeVar("M")
 

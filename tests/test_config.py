@@ -19,7 +19,13 @@ def manifest(tmp_path):
 
 
 def check(*arguments):
-    command = [sys.executable, "-c", "from otel_prune.cli import main; main()", "check", *map(str, arguments)]
+    command = [
+        sys.executable,
+        "-c",
+        "from otel_prune.tools.cli import main; main()",
+        "check",
+        *map(str, arguments),
+    ]
     return subprocess.run(command, capture_output=True, text=True)
 
 

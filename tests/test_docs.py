@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from otel_prune import PruneConfig, Pruner
-from otel_prune.telemetry.reference import page
+from otel_prune.tools.reference import page
 from tests.examples import LIBRARIES, PAGES, ROOT, assert_examples_run, blocks, pages_for
 
 

@@ -13,8 +13,8 @@ import pytest
 import typer
 
 import otel_prune
-from otel_prune.cli import app
 from otel_prune.telemetry import catalogue
+from otel_prune.tools.cli import app
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("public-api.txt")

@@ -52,7 +52,14 @@ def test_an_attached_client_gives_one_span_for_each_recorded_call(recordings, te
 def test_each_packed_transcript_replays_with_its_recorded_calls_and_tokens(recordings):
     if not (folder := recordings / "transcripts-gz").is_dir():
         pytest.skip("../shared/transcripts-gz is not beside this checkout")
-    command = [sys.executable, "-c", "from otel_prune.cli import main; main()", "replay", "--json", folder]
+    command = [
+        sys.executable,
+        "-c",
+        "from otel_prune.tools.cli import main; main()",
+        "replay",
+        "--json",
+        folder,
+    ]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     first = {}
     for each in report["conversations"]:

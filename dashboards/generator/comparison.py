@@ -1,4 +1,4 @@
-"""The PromQL of a holdout: otel_prune/telemetry/impact.py, said again for Prometheus.
+"""The PromQL of a holdout: otel_prune/tools/impact.py, said again for Prometheus.
 
 Every sum of a counter keeps `mode`. The arms meet only where they are compared.
 """
@@ -15,8 +15,9 @@ from dashboards.generator.promql import (
     selector,
     series_name,
 )
-from otel_prune.telemetry import catalogue, impact
-from otel_prune.telemetry.impact import COST, SCORE, UNITS, Figure
+from otel_prune.telemetry import catalogue
+from otel_prune.tools import impact
+from otel_prune.tools.impact import COST, SCORE, UNITS, Figure
 
 BOTH = "|".join(catalogue.ARMS)
 _SCORES_PER_TASK = Figure("Scores per task", catalogue.IMPACT_SCORED)

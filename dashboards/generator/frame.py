@@ -7,7 +7,7 @@ from grafana_foundation_sdk.models import dashboard as model
 
 from dashboards.generator.panels import PROMETHEUS
 from dashboards.generator.promql import EVALUATIONS, FILTERS, matchers
-from otel_prune.telemetry.impact import DEFAULT_MARGIN
+from otel_prune.tools.impact import DEFAULT_MARGIN
 
 _SHARED = [name for name in FILTERS if name != "mode"]
 _NAMES = ("overview", "tuning", "impact")

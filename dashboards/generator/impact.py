@@ -9,7 +9,7 @@ from dashboards.generator.comparison import Arms, Verdict
 from dashboards.generator.panels import GREY, Line, numbers, setting, verdict
 from dashboards.generator.promql import AGENT, matchers, series_name
 from otel_prune.telemetry import catalogue
-from otel_prune.telemetry.impact import CALLS, COST, MAX_USAGE_GAP, MIN_TASKS, REPEATS, SCORE, UNITS, Figure
+from otel_prune.tools.impact import CALLS, COST, MAX_USAGE_GAP, MIN_TASKS, REPEATS, SCORE, UNITS, Figure
 
 _ARMS = Arms("$__range", matchers("job", "agent"))
 _SHOWN = ("holdout", "active")  # before, then after

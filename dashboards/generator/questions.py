@@ -19,7 +19,7 @@ from dashboards.generator.panels import (
 )
 from dashboards.generator.promql import AGENT, EACH_AGENT, TOTAL, labelled, matchers
 from otel_prune.telemetry import catalogue
-from otel_prune.telemetry.impact import CALLS, SCORE
+from otel_prune.tools.impact import CALLS, SCORE
 
 ARMS = Arms("$__range", matchers("job", "agent"))
 MODELLED = (

@@ -6,7 +6,7 @@ from dashboards.generator import symptoms
 from dashboards.generator.comparison import Arms
 from dashboards.generator.promql import AGENT, MODEL, Figures, counted
 from otel_prune.telemetry.catalogue import IMPACT_TASKS
-from otel_prune.telemetry.impact import CALLS, SCORE
+from otel_prune.tools.impact import CALLS, SCORE
 
 CLEAR = 3  # standard errors, not the dashboard's 1.96, because an alert looks all day
 MIN_SCORE_FALL, MIN_CALLS_RISE = 0.02, 0.1

@@ -1,11 +1,11 @@
 """Telling the operator, once, when pruning is not working for them and what to change."""
 
-from otel_prune._config import PruneConfig
-from otel_prune._log import Warnings
-from otel_prune._reports import Evaluation
-from otel_prune.accounting.bill import Bill
-from otel_prune.accounting.losses import LossWatch
-from otel_prune.conversations.conversation import Conversation
+from otel_prune.base.config import PruneConfig
+from otel_prune.base.log import Warnings
+from otel_prune.base.reports import Evaluation
+from otel_prune.billing.bill import Bill
+from otel_prune.billing.losses import LossWatch
+from otel_prune.records.conversation import Conversation
 
 _REMEDIES = {
     "threshold": "Remove the policy setting: the default, auto, waits until a fire pays.",

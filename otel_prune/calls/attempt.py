@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from otel_prune.calls.prepared import Prepared
-from otel_prune.planning.changes import Changes
+from otel_prune.core.changes import Changes
 from otel_prune.providers.refusals import EDITS, Change
 
 

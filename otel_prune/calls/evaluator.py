@@ -5,23 +5,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from otel_prune._config import PruneConfig
-from otel_prune._log import Warnings
-from otel_prune._reports import Reason
-from otel_prune.accounting import recording
-from otel_prune.accounting.baseline import Baseline, baseline_of, with_tool_uses
-from otel_prune.accounting.bill import Bill
-from otel_prune.accounting.request import Request
+from otel_prune.base.config import PruneConfig
+from otel_prune.base.log import Warnings
+from otel_prune.base.reports import Reason
+from otel_prune.billing import recording
+from otel_prune.billing.baseline import Baseline, baseline_of, with_tool_uses
+from otel_prune.billing.bill import Bill
+from otel_prune.billing.request import Request
 from otel_prune.calls.hidden_cache import may_hide_cache
 from otel_prune.calls.holdout import Holdout
 from otel_prune.calls.prepared import Prepared, Report
 from otel_prune.calls.seen_limits import SeenLimits
+from otel_prune.core.call import CallInfo
+from otel_prune.core.deployments import hides_model
+from otel_prune.core.intake import weigh_again
+from otel_prune.core.planner import Planner
 from otel_prune.formats import detect
 from otel_prune.formats.form import Form
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.deployments import hides_model
-from otel_prune.planning.intake import weigh_again
-from otel_prune.planning.planner import Planner
 from otel_prune.providers.server_clearing import applied_edits
 from otel_prune.providers.usage import Usage, tier_name
 from otel_prune.stores.directory import Directory, WorkingCopy

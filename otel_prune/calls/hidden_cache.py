@@ -1,9 +1,9 @@
 """Telling whether usage that has no cache figures may still come from a cached prompt."""
 
-from otel_prune.conversations.recognition import History
-from otel_prune.planning.call import CallInfo
+from otel_prune.core.call import CallInfo
 from otel_prune.providers.addresses import host_of
 from otel_prune.providers.prices import Tariff
+from otel_prune.records.recognition import History
 
 # Gemini and Bedrock leave out a figure that is zero.
 _OMITS_ZEROS = (".googleapis.com", ".amazonaws.com")

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from otel_prune._config import PruneConfig
-from otel_prune._locks import ForkSafeLock
-from otel_prune._reports import TASK_GROUPS, ReportedMode
+from otel_prune.base.config import PruneConfig
+from otel_prune.base.locks import ForkSafeLock
+from otel_prune.base.reports import TASK_GROUPS, ReportedMode
 from otel_prune.calls.named_tasks import NamedTasks
 from otel_prune.calls.prepared import Prepared
-from otel_prune.conversations.conversation import Conversation
-from otel_prune.conversations.fingerprints import FINGERPRINT_BYTES, fingerprints_of
-from otel_prune.conversations.recognition import History
-from otel_prune.planning.call import CallInfo
+from otel_prune.core.call import CallInfo
+from otel_prune.records.conversation import Conversation
+from otel_prune.records.fingerprints import FINGERPRINT_BYTES, fingerprints_of
+from otel_prune.records.recognition import History
 from otel_prune.stores.directory import Directory, WorkingCopy
 
 _MOST_OPENINGS, _MOST_WAITING, _MOST_AGENTS = 16_384, 1024, 256

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from otel_prune.calls.pipeline import Pipeline, current_names
-from otel_prune.planning.call import CallInfo
+from otel_prune.core.call import CallInfo
 
 
 @dataclass

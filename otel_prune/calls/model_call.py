@@ -10,8 +10,8 @@ from otel_prune.calls.host import Host
 from otel_prune.calls.ownership import claimant, claimed, was_handed_out
 from otel_prune.calls.prepared import Prepared, Report
 from otel_prune.calls.recovery import Recovery
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import Changes
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import Changes
 
 _HIDDEN_MODEL = (
     "otel_prune: not pruning a custom model that passes calls on to other models, because any of them may "

@@ -5,9 +5,9 @@ from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache
 
-from otel_prune._config import PruneConfig
-from otel_prune._locks import ForkSafeLock
-from otel_prune._reports import Evaluation, Outcome
+from otel_prune.base.config import PruneConfig
+from otel_prune.base.locks import ForkSafeLock
+from otel_prune.base.reports import Evaluation, Outcome
 
 _MOST_NAMES = 16_384
 

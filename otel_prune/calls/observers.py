@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable, Sequence
 
-from otel_prune._log import Warnings, logger
-from otel_prune._reports import Evaluation, Observer, Outcome
-from otel_prune.accounting.bill import Bill
+from otel_prune.base.log import Warnings, logger
+from otel_prune.base.reports import Evaluation, Observer, Outcome
+from otel_prune.billing.bill import Bill
 
 
 class Observers:

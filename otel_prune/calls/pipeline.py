@@ -6,24 +6,24 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
-from otel_prune._config import PruneConfig
-from otel_prune._log import Warnings
-from otel_prune._reports import Evaluation
-from otel_prune.accounting import recording
-from otel_prune.accounting.request import Request
+from otel_prune.base.config import PruneConfig
+from otel_prune.base.log import Warnings
+from otel_prune.base.reports import Evaluation
+from otel_prune.billing import recording
+from otel_prune.billing.request import Request
 from otel_prune.calls.advice import Advice
 from otel_prune.calls.evaluator import Evaluator
 from otel_prune.calls.holdout import Holdout
 from otel_prune.calls.observers import Observers
 from otel_prune.calls.prepared import Prepared, Report
 from otel_prune.calls.threads import in_thread
-from otel_prune.conversations.conversation import Conversation
-from otel_prune.conversations.steps import LEAST_RATE, MOST_RATE
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.planner import Planner
+from otel_prune.core.call import CallInfo
+from otel_prune.core.planner import Planner
 from otel_prune.providers.overflows import FULL_WINDOW, ExpectedSize, prompt_size
 from otel_prune.providers.refusals import read_refusal
 from otel_prune.providers.usage import read_usage
+from otel_prune.records.conversation import Conversation
+from otel_prune.records.steps import LEAST_RATE, MOST_RATE
 from otel_prune.stores.directory import Directory
 
 T = TypeVar("T")

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from otel_prune._reports import Evaluation
-from otel_prune.accounting.request import Request
-from otel_prune.conversations.fingerprints import FINGERPRINT_BYTES
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import NO_CHANGES, Changes
+from otel_prune.base.reports import Evaluation
+from otel_prune.billing.request import Request
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import NO_CHANGES, Changes
+from otel_prune.records.fingerprints import FINGERPRINT_BYTES
 from otel_prune.stores.directory import WorkingCopy
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
-from otel_prune._locks import ForkSafeLock
-from otel_prune.conversations.conversation import Conversation
-from otel_prune.planning.call import CallInfo
+from otel_prune.base.locks import ForkSafeLock
+from otel_prune.core.call import CallInfo
+from otel_prune.records.conversation import Conversation
 from otel_prune.stores.directory import WorkingCopy
 
 # A host checks its limit between calls, so its prompts pass that by up to one step.

@@ -6,9 +6,9 @@ from typing import Any
 from otel_prune.calls.prepared import Report
 from otel_prune.clients.dialect import Body, Dialect, LlmRequest, add_labels
 from otel_prune.clients.model_facts import with_claudes_rules
+from otel_prune.core.call import CallInfo
 from otel_prune.formats.anthropic import ANTHROPIC as ANTHROPIC_FORM
 from otel_prune.formats.content import fields
-from otel_prune.planning.call import CallInfo
 from otel_prune.providers import claude
 from otel_prune.providers.caches import outer_markers
 from otel_prune.providers.names import model_names, standard_provider

@@ -5,7 +5,7 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from otel_prune._locks import ForkSafeLock
+from otel_prune.base.locks import ForkSafeLock
 from otel_prune.calls.host import Host
 from otel_prune.calls.prepared import Report
 from otel_prune.clients.body_readers import parsed

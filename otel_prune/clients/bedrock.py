@@ -13,10 +13,10 @@ from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.clients.model_facts import is_a, with_claudes_rules
 from otel_prune.clients.streams import StreamReader, Watcher, passing_for
 from otel_prune.clients.wrappers import hooked_copy
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import Changes, merged
 from otel_prune.formats.content import fields, parts
 from otel_prune.formats.converse import CONVERSE
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import Changes, merged
 from otel_prune.providers import claude
 from otel_prune.providers.caches import outer_markers
 from otel_prune.providers.side_effects import runs_tools

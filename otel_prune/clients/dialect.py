@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from otel_prune.calls.prepared import Report
+from otel_prune.core.call import CallInfo
 from otel_prune.formats.content import fields, parts
-from otel_prune.planning.call import CallInfo
 from otel_prune.providers.refusals import failure_in_place_of_answer
 from otel_prune.providers.usage import usage_in
 

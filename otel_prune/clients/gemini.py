@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
 
-from otel_prune._reports import Reason
+from otel_prune.base.reports import Reason
 from otel_prune.calls.host import Host
 from otel_prune.calls.model_call import Description
 from otel_prune.calls.prepared import Report
@@ -17,11 +17,11 @@ from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.clients.model_facts import is_a
 from otel_prune.clients.wrappers import hooked_copy
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import Changes
 from otel_prune.formats.content import fields, parts, replaced
 from otel_prune.formats.gemini import GEMINI
 from otel_prune.formats.json_output import as_text
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import Changes
 from otel_prune.providers.side_effects import idempotency_key, runs_tools
 
 MODELS, INTERACTIONS = "google.genai.models", "google.genai._gaos.google_genai"

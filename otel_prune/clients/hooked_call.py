@@ -12,7 +12,7 @@ from otel_prune.calls.model_call import ModelCall, run_now
 from otel_prune.calls.prepared import Report
 from otel_prune.clients.hooks import Invocation
 from otel_prune.clients.streams import StreamReader, Watcher
-from otel_prune.planning.changes import Changes
+from otel_prune.core.changes import Changes
 
 
 class _ErrorEventError(Exception):

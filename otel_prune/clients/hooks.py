@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from wrapt import FunctionWrapper
 
-from otel_prune._signatures import signature_of
 from otel_prune.calls.host import Host
 from otel_prune.clients.proxies import with_attributes
 
@@ -71,7 +71,7 @@ class Invocation:
         """The function's own parameters if ours are among them, since an upgrade may have moved them."""
         names: list[str] = []
         with suppress(TypeError, ValueError):  # it may have no signature
-            for each in signature_of(self.function).parameters.values() if self.args else ():
+            for each in _signature_of(self.function).parameters.values() if self.args else ():
                 rest = [name for name in self.parameters if name not in names]
                 names += rest if each.kind is each.VAR_POSITIONAL else [each.name]
         return tuple(names) if set(names) >= set(self.parameters) else self.parameters
@@ -171,3 +171,15 @@ def is_hooked(method: object) -> bool:
 def without_hook(method: Any) -> Any:
     """What another library has set on an instance as this method, if anything."""
     return method._self_below if is_hooked(method) else method
+
+
+_signatures: WeakKeyDictionary[FunctionType, inspect.Signature] = WeakKeyDictionary()
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """A function's signature. A method's is remembered, since every call needs it and it is slow to find."""
+    if type(function) is not MethodType or type(unbound := function.__func__) is not FunctionType:
+        return inspect.signature(function)
+    if (signature := _signatures.get(unbound)) is None:
+        signature = _signatures[unbound] = inspect.signature(function)
+    return signature

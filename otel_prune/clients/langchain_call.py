@@ -22,10 +22,10 @@ from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Invocation
 from otel_prune.clients.model_facts import holds_models, is_a, markers_in, takes_breakpoints, with_settings
 from otel_prune.clients.overhearing import start_overhearing
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import Changes
 from otel_prune.formats.content import fields, parts
 from otel_prune.formats.langchain import LANGCHAIN
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import Changes
 from otel_prune.providers.names import standard_provider
 from otel_prune.providers.usage import HOSTED_TOOL_RAN, is_hosted_tool_run
 

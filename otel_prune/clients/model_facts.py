@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from otel_prune.core.call import CallInfo
+from otel_prune.core.deployments import hides_model
 from otel_prune.formats.content import fields, parts
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.deployments import hides_model
 from otel_prune.providers.caches import OuterMarkers, cache_of, outer_markers
 from otel_prune.providers.names import model_names
 from otel_prune.providers.side_effects import idempotency_key, runs_tools

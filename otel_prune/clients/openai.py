@@ -2,10 +2,10 @@
 
 from otel_prune.calls.prepared import Report
 from otel_prune.clients.dialect import Body, Dialect, LlmRequest, add_labels
+from otel_prune.core.call import CallInfo
 from otel_prune.formats.content import fields
 from otel_prune.formats.openai_chat import OPENAI_CHAT
 from otel_prune.formats.openai_responses import OPENAI_RESPONSES
-from otel_prune.planning.call import CallInfo
 from otel_prune.providers.caches import outer_markers
 from otel_prune.providers.names import model_names, standard_provider
 from otel_prune.providers.refusals import failure_in

@@ -16,7 +16,7 @@ from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Invocation
 from otel_prune.clients.sdk_call import SdkCall
 from otel_prune.clients.sdk_clients import request_hooks
-from otel_prune.planning.changes import NO_CHANGES
+from otel_prune.core.changes import NO_CHANGES
 
 
 class _OverheardRequest(SdkCall):

@@ -16,8 +16,8 @@ from otel_prune.clients.dialect import Body, Dialect, LlmRequest, http_of, repor
 from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Invocation
 from otel_prune.clients.streams import StreamReader, Watcher
+from otel_prune.core.changes import Changes, merged
 from otel_prune.formats.content import fields
-from otel_prune.planning.changes import Changes, merged
 from otel_prune.providers import claude
 from otel_prune.providers.refusals import is_unfinished
 from otel_prune.providers.side_effects import idempotency_key, runs_tools

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from otel_prune._extras import require
 from otel_prune._pruner import Pruner, host_of
+from otel_prune.base.extras import require
 from otel_prune.calls.host import Host
 from otel_prune.calls.model_call import Description
 from otel_prune.calls.prepared import Report
@@ -17,10 +17,10 @@ from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.clients.model_facts import holds_models, is_a, usage_report
 from otel_prune.clients.proxies import Proxy
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import Changes
 from otel_prune.integrations._litellm import dispatch
 from otel_prune.integrations._model_clients import CallHost, attached_for_call, can_attach, module_of
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import Changes
 
 # ruff: noqa: E402
 require("google.adk", "adk")

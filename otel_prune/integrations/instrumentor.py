@@ -9,10 +9,10 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
-from otel_prune._config import PruneConfig
-from otel_prune._extras import require
-from otel_prune._manifest import MANIFEST_VARIABLE, resolve
 from otel_prune._pruner import Pruner, host_of
+from otel_prune.base.config import PruneConfig
+from otel_prune.base.extras import require
+from otel_prune.base.manifest import MANIFEST_VARIABLE, resolve
 from otel_prune.calls.host import Host
 from otel_prune.clients import bedrock, gemini, sdk_clients
 from otel_prune.clients.hooked_call import HookedCall

@@ -8,8 +8,8 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from otel_prune._manifest import MANIFEST_VARIABLE
 from otel_prune._pruner import Pruner
+from otel_prune.base.manifest import MANIFEST_VARIABLE
 
 if TYPE_CHECKING:
     from otel_prune.integrations._litellm.callback import PruneCallback

@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from otel_prune._extras import require
 from otel_prune._pruner import Pruner, host_of
+from otel_prune.base.extras import require
 from otel_prune.calls.host import Host
 from otel_prune.calls.model_call import Description
 from otel_prune.calls.prepared import Report
@@ -26,12 +26,12 @@ from otel_prune.clients.model_facts import holds_models, is_a, markers_in, takes
 from otel_prune.clients.openai import OPENAI
 from otel_prune.clients.overhearing import start_overhearing
 from otel_prune.clients.proxies import Proxy
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import Changes
 from otel_prune.formats.content import fields, parts
 from otel_prune.integrations._agents_items import AgentItems
 from otel_prune.integrations._litellm import dispatch
 from otel_prune.integrations._model_clients import CallHost
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import Changes
 from otel_prune.providers.names import standard_provider
 from otel_prune.providers.usage import usage_in
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, Self
 from uuid import UUID
 
-from otel_prune._extras import require
 from otel_prune._pruner import Pruner, host_of
+from otel_prune.base.extras import require
 from otel_prune.calls.model_call import Description
 from otel_prune.calls.prepared import Report
 from otel_prune.clients.hooked_call import HookedCall
@@ -16,12 +16,12 @@ from otel_prune.clients.hooks import Invocation
 from otel_prune.clients.model_facts import holds_models, is_a, usage_report, with_settings
 from otel_prune.clients.overhearing import start_overhearing
 from otel_prune.clients.proxies import with_attributes
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import Changes
 from otel_prune.formats.content import fields
 from otel_prune.formats.pydantic_ai import PYDANTIC_AI, PYDANTIC_AI_FOR_OPENAI, with_system_prompts
 from otel_prune.integrations._model_clients import CallHost, attached_for_call, can_attach
 from otel_prune.integrations._pydantic_results import AnthropicWithHistory
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import Changes
 from otel_prune.providers.names import standard_provider
 from otel_prune.providers.usage import HOSTED_TOOL_RAN
 

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakSet
 
-from otel_prune._extras import require
 from otel_prune._pruner import Pruner, host_of
+from otel_prune.base.extras import require
 from otel_prune.calls.host import Host
 from otel_prune.calls.model_call import Description
 from otel_prune.calls.prepared import Report
@@ -18,12 +18,12 @@ from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.clients.model_facts import holds_models, is_a, with_settings
 from otel_prune.clients.proxies import with_attributes
+from otel_prune.core.call import CallInfo
+from otel_prune.core.changes import Changes
 from otel_prune.formats.content import fields
 from otel_prune.formats.converse import CONVERSE, rejected_calls
 from otel_prune.integrations._litellm import dispatch
 from otel_prune.integrations._model_clients import CallHost, attached_for_call, can_attach, module_of
-from otel_prune.planning.call import CallInfo
-from otel_prune.planning.changes import Changes
 from otel_prune.providers.names import standard_provider
 
 # ruff: noqa: E402

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from otel_prune._config import CacheConfig
+from otel_prune.base.config import CacheConfig
 from otel_prune.providers.addresses import host_of, is_self_hosted
 from otel_prune.providers.caches import Cache, cache_of
 from otel_prune.providers.claude import is_claude

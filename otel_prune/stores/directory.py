@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from otel_prune._config import LOCAL_STORES, PruneConfig
-from otel_prune._log import Warnings
-from otel_prune._reports import ReportedMode
-from otel_prune.conversations.conversation import Conversation
-from otel_prune.conversations.recognition import (
+from otel_prune.base.config import LOCAL_STORES, PruneConfig
+from otel_prune.base.log import Warnings
+from otel_prune.base.reports import ReportedMode
+from otel_prune.formats.form import Form
+from otel_prune.records.conversation import Conversation
+from otel_prune.records.recognition import (
     NO_GAP,
     NO_MATCH,
     Gap,
@@ -17,7 +18,6 @@ from otel_prune.conversations.recognition import (
     match,
     resume,
 )
-from otel_prune.formats.form import Form
 from otel_prune.stores.memory import MemoryStore
 from otel_prune.stores.redis import RedisStore
 

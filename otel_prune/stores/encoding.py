@@ -18,12 +18,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from otel_prune._reports import ReportedMode
-from otel_prune.conversations.conversation import Conversation
-from otel_prune.conversations.fingerprints import FINGERPRINT_BYTES
-from otel_prune.conversations.ledger import Ledger, Requests
-from otel_prune.conversations.records import Fires, LastRequest, Outputs, Results, Status, ToolMarks, Tools
+from otel_prune.base.reports import ReportedMode
 from otel_prune.providers.server_clearing import USUALLY_COUNTED
+from otel_prune.records.conversation import Conversation
+from otel_prune.records.fingerprints import FINGERPRINT_BYTES
+from otel_prune.records.ledger import Ledger, Requests
+from otel_prune.records.records import Fires, LastRequest, Outputs, Results, Status, ToolMarks, Tools
 
 VERSION = 1
 

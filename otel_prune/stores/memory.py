@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from otel_prune._locks import ForkSafeLock
-from otel_prune.conversations.conversation import Conversation
-from otel_prune.conversations.fingerprints import FINGERPRINT_BYTES
+from otel_prune.base.locks import ForkSafeLock
+from otel_prune.records.conversation import Conversation
+from otel_prune.records.fingerprints import FINGERPRINT_BYTES
 
 T = TypeVar("T")
 _Candidate = tuple[int | None, Conversation]

@@ -12,14 +12,14 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from otel_prune._config import ConfigError
-from otel_prune._extras import require
-from otel_prune._locks import ForkSafeLock
-from otel_prune._log import Warnings, logger
-from otel_prune._reports import ReportedMode
-from otel_prune.conversations.conversation import Conversation
-from otel_prune.conversations.fingerprints import FINGERPRINT_BYTES
-from otel_prune.conversations.recognition import History, match
+from otel_prune.base.config import ConfigError
+from otel_prune.base.extras import require
+from otel_prune.base.locks import ForkSafeLock
+from otel_prune.base.log import Warnings, logger
+from otel_prune.base.reports import ReportedMode
+from otel_prune.records.conversation import Conversation
+from otel_prune.records.fingerprints import FINGERPRINT_BYTES
+from otel_prune.records.recognition import History, match
 from otel_prune.stores import redis_url
 from otel_prune.stores.encoding import NewerFormatError, decode, encode
 from otel_prune.stores.memory import MAX_IDLE_SECONDS

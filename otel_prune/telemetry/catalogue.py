@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from otel_prune._reports import PromptParts
+from otel_prune.base.reports import PromptParts
 
 SCOPE = "otel_prune"
 

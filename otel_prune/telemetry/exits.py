@@ -10,7 +10,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
-from otel_prune._locks import PerProcess
+from otel_prune.base.locks import PerProcess
 from otel_prune.telemetry.flushing import call_in_time, exports, senders
 
 EXIT_SECONDS = 3.0  # the longest that a collector can delay a process's end

@@ -14,10 +14,10 @@ from typing import Any, Literal
 
 from opentelemetry import metrics, trace
 
-from otel_prune._config import ConfigError
-from otel_prune._extras import MissingExtraError, require
-from otel_prune._locks import ForkSafeLock
-from otel_prune._log import Warnings, logger
+from otel_prune.base.config import ConfigError
+from otel_prune.base.extras import MissingExtraError, require
+from otel_prune.base.locks import ForkSafeLock
+from otel_prune.base.log import Warnings, logger
 from otel_prune.telemetry.exits import shut_down
 from otel_prune.telemetry.flushing import Export, exports
 

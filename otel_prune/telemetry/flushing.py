@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 from opentelemetry import metrics, trace
 
-from otel_prune._locks import PerProcess
-from otel_prune._log import Warnings
+from otel_prune.base.locks import PerProcess
+from otel_prune.base.log import Warnings
 
 PAUSE_SECONDS = 0.25  # this long without a record is a pause
 _LONGEST_EARLY_GAP = 60.0

@@ -23,7 +23,7 @@ from opentelemetry.sdk import metrics, trace
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import PROCESS_PID, SERVICE_INSTANCE_ID, OTELResourceDetector, Resource
 
-from otel_prune._locks import PerProcess
+from otel_prune.base.locks import PerProcess
 from otel_prune.telemetry.flushing import Sender, senders, warnings
 
 if TYPE_CHECKING:

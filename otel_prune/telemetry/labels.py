@@ -2,8 +2,8 @@
 
 from typing import TypeVar
 
-from otel_prune._locks import ForkSafeLock
-from otel_prune._reports import Evaluation
+from otel_prune.base.locks import ForkSafeLock
+from otel_prune.base.reports import Evaluation
 from otel_prune.telemetry.catalogue import IDENTITY, OTHER, TOOL, UNKNOWN, Instrument
 
 Labels = dict[str, str | int]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.trace import Link, TracerProvider
 
-from otel_prune._config import MetricDimensions
-from otel_prune._reports import Evaluation, Outcome, ReportedMode, Score
+from otel_prune.base.config import MetricDimensions
+from otel_prune.base.reports import Evaluation, Outcome, ReportedMode, Score
 from otel_prune.telemetry import catalogue
 from otel_prune.telemetry.exits import secure_report
 from otel_prune.telemetry.labels import LabelCaps, Labels, Names, Point

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry import metrics, trace
 
-from otel_prune._reports import Evaluation
+from otel_prune.base.reports import Evaluation
 from otel_prune.telemetry.catalogue import INSTRUMENTS, SCOPE
 from otel_prune.telemetry.export import export_if_parent_does
 

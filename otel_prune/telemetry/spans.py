@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from opentelemetry.util.types import AttributeValue
 
-from otel_prune._reports import Evaluation, Outcome
+from otel_prune.base.reports import Evaluation, Outcome
 from otel_prune.telemetry import catalogue
 from otel_prune.telemetry.labels import encodable, shortened
 

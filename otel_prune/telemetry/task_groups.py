@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import product
 
-from otel_prune._reports import TASK_GROUPS, Evaluation, Outcome, Score
+from otel_prune.base.reports import TASK_GROUPS, Evaluation, Outcome, Score
 from otel_prune.telemetry import catalogue
 from otel_prune.telemetry.labels import Labels, Names, Point
 

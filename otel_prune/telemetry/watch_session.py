@@ -5,7 +5,7 @@ from typing import Any
 
 import requests
 
-from otel_prune._log import Warnings
+from otel_prune.base.log import Warnings
 
 
 class WatchSession(requests.Session):

@@ -187,7 +187,7 @@ def write(path: Path, shape: str, size: int) -> None:
 
 def measure(transcript: Path, options: list[str]) -> tuple[dict[str, Any], float, float]:
     """The report, the seconds of CPU time and the peak megabytes."""
-    program = "from otel_prune.cli import main; main()"
+    program = "from otel_prune.tools.cli import main; main()"
     command = [sys.executable, "-c", program, "replay", "--json", *options]
     output = transcript.with_suffix(".report")
     with output.open("wb") as stdout:

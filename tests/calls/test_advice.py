@@ -4,7 +4,7 @@ import pytest
 
 from otel_prune import PruneConfig, Pruner
 from otel_prune.testing import ScriptedProvider
-from tests.accounting.test_baseline import Outcomes
+from tests.billing.test_baseline import Outcomes
 from tests.histories import say
 from tests.loops import chat_loop, reads_for_ever
 

@@ -314,8 +314,8 @@ def test_no_message_text_reaches_telemetry_logs_or_state(telemetry, caplog):
             None,
             "an observer",
         ),
-        ({}, "otel_prune.accounting.recording.record_usage", "recording usage"),
-        ({}, "otel_prune.conversations.recognition.fingerprints_of", "preparing a request"),
+        ({}, "otel_prune.billing.recording.record_usage", "recording usage"),
+        ({}, "otel_prune.records.recognition.fingerprints_of", "preparing a request"),
     ],
 )
 def test_every_failure_is_logged_once_and_counted(telemetry, caplog, monkeypatch, hook, broken, stage):

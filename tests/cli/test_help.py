@@ -1,6 +1,6 @@
 from typer.testing import CliRunner
 
-from otel_prune.cli import app
+from otel_prune.tools.cli import app
 
 
 def test_the_list_of_commands_cuts_no_summary_off():

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from otel_prune._extras import install_command
-from otel_prune.cli import app
-from otel_prune.cli.hosts import COVERAGE
+from otel_prune.base.extras import install_command
+from otel_prune.tools.cli import app
+from otel_prune.tools.cli.hosts import COVERAGE
 
 ROOT = Path(__file__).parents[2]
 
@@ -44,7 +44,7 @@ def check_with(tmp_path, monkeypatch):
 def test_it_lists_the_installed_hosts_and_imports_none():
     program = (
         "import sys\n"
-        "from otel_prune.cli import app\n"
+        "from otel_prune.tools.cli import app\n"
         "app(['check'], standalone_mode=False)\n"
         "hosts = {'openai', 'anthropic', 'botocore', 'google.genai', 'langchain', 'pydantic_ai', 'agents'}\n"
         "assert not hosts & set(sys.modules)\n"

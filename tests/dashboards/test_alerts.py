@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from otel_prune.telemetry.impact import CALLS, SCORE, compare
+from otel_prune.tools.impact import CALLS, SCORE, compare
 from tests.dashboards.shipped import ALERTS
 from tests.dashboards.workers import (
     FAULTY,

@@ -8,7 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from otel_prune.cli.dashboards import SHIPPED, dashboards
+from otel_prune.tools.cli.dashboards import SHIPPED, dashboards
 from tests.dashboards.shipped import ROOT
 
 FILES = {
@@ -101,7 +101,7 @@ def test_an_installed_package_uses_its_own_copy_or_says_that_it_has_none(tmp_pat
     if is_complete:
         shutil.copytree(ROOT, package / "_dashboards")
         (package / "_dashboards" / SHIPPED[0]).write_text("packaged")
-    program = "import typer; from otel_prune.cli.dashboards import dashboards; typer.run(dashboards)"
+    program = "import typer; from otel_prune.tools.cli.dashboards import dashboards; typer.run(dashboards)"
     command = [sys.executable, "-c", program, tmp_path / "out"]
     result = subprocess.run(command, cwd=package.parent, capture_output=True, text=True)
     if is_complete:

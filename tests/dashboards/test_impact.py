@@ -9,7 +9,7 @@ from random import Random
 
 import pytest
 
-from otel_prune.telemetry import impact
+from otel_prune.tools import impact
 from tests.dashboards.prometheus import backfilled_prometheus
 from tests.dashboards.shipped import DASHBOARDS, PANELS, TARGETS, filled, mapped, offered, panels
 from tests.dashboards.workers import Exporter

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from otel_prune._reports import PromptParts, UnusedTool
+from otel_prune.base.reports import PromptParts, UnusedTool
 from tests.dashboards.prometheus import backfilled_prometheus
 from tests.dashboards.shipped import DASHBOARDS, PANELS, TARGETS, column, filled, mapped, name_of, panels
 from tests.dashboards.workers import Exporter

@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from typer.testing import CliRunner
 
-from otel_prune.cli import app
+from otel_prune.tools.cli import app
 
 
 class Receiver(ThreadingHTTPServer):
@@ -74,7 +74,9 @@ def held_socket():
 
 @pytest.fixture
 def short_task(monkeypatch):
-    monkeypatch.setattr("otel_prune.demo.workspace._SOURCES", ("asyncio/base_*.py", "asyncio/events.py"))
+    monkeypatch.setattr(
+        "otel_prune.tools.demo.workspace._SOURCES", ("asyncio/base_*.py", "asyncio/events.py")
+    )
 
 
 @pytest.fixture

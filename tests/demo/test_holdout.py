@@ -19,7 +19,7 @@ def test_it_shows_a_cheaper_but_worse_agent_and_watch_agrees(demo):
 
 
 def test_the_script_goes_by_the_request_so_a_wide_window_does_no_harm(demo, monkeypatch, prune_capture):
-    monkeypatch.setattr("otel_prune.demo.holdout.TASKS", 4)
+    monkeypatch.setattr("otel_prune.tools.demo.holdout.TASKS", 4)
     output = demo("--holdout", OTEL_PRUNE_PROTECTED_TOKENS="20000").stdout
     assert set(verdicts(output).values()) == {UNDECIDED}
     prune_capture.assert_not_fired(mode="active")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from otel_prune import ConfigError
-from otel_prune._extras import MissingExtraError, install_command
+from otel_prune.base.extras import MissingExtraError, install_command
 from otel_prune.testing import ScriptedProvider
 from tests.demo.conftest import labels
 
@@ -124,7 +124,7 @@ def test_a_bad_variable_is_a_configuration_error(demo):
 
 
 def test_without_the_standard_librarys_source_it_reads_our_own(monkeypatch, tmp_path):
-    from otel_prune.demo.workspace import Workspace
+    from otel_prune.tools.demo.workspace import Workspace
 
     monkeypatch.setattr("sysconfig.get_path", lambda _: str(tmp_path))
     workspace = Workspace()
@@ -153,7 +153,7 @@ def test_a_collector_that_is_down_is_an_error(
     demo, short_task, held_socket, monkeypatch, is_listening, cause
 ):
     if is_listening:
-        monkeypatch.setattr("otel_prune.demo.otlp._TIMEOUT_SECONDS", 0.2)
+        monkeypatch.setattr("otel_prune.tools.demo.otlp._TIMEOUT_SECONDS", 0.2)
         held_socket.listen()
     address = f"127.0.0.1:{held_socket.getsockname()[1]}"
     result = demo("--otlp", f"http://user:secret@{address}")

@@ -12,10 +12,10 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from otel_prune.demo import run
-from otel_prune.demo.traffic import AGENTS, traffic
-from otel_prune.demo.workspace import Workspace
 from otel_prune.testing._capture.recorder import Recorder
+from otel_prune.tools.demo import run
+from otel_prune.tools.demo.traffic import AGENTS, traffic
+from otel_prune.tools.demo.workspace import Workspace
 from tests.demo.conftest import labels
 
 NAMES = {agent.name for agent in AGENTS} | {"fixer"}
@@ -24,7 +24,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="sends signals")
 
 @contextmanager
 def running(*args, cwd):
-    command = [sys.executable, "-c", "from otel_prune.cli import main; main()", "demo", *args]
+    command = [sys.executable, "-c", "from otel_prune.tools.cli import main; main()", "demo", *args]
     env = os.environ | {"OTEL_METRIC_EXPORT_INTERVAL": "100"}
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=cwd, env=env, text=True, **pipes) as process:

@@ -5,8 +5,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from otel_prune.cli import app
 from otel_prune.testing import ScriptedProvider
+from otel_prune.tools.cli import app
 from tests.examples import ROOT, blocks
 
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from otel_prune.cli import app
 from otel_prune.testing import ScriptedProvider
 from otel_prune.testing._provider.server import serving
 from otel_prune.testing._provider.wire import HttpResponse, json_response
+from otel_prune.tools.cli import app
 from tests.tools import free_port
 
 KEY = "sk-dummy-Zq7Lw2Xv9Rt4Yp1Nb6"

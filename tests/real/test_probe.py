@@ -2,7 +2,7 @@ import json
 
 from typer.testing import CliRunner
 
-from otel_prune.cli import app
+from otel_prune.tools.cli import app
 from tests.real.server import serve
 
 

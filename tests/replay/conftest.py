@@ -8,7 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner, Result
 
-from otel_prune.cli.replay import replay as replay_command
+from otel_prune.tools.cli.replay import replay as replay_command
 
 Replay = Callable[..., Result]
 ReplayJson = Callable[..., Any]

@@ -9,11 +9,11 @@ from typing import Any
 import pytest
 
 from otel_prune import PruneConfig
-from otel_prune.replay.conversation import Conversation, Json
-from otel_prune.replay.problems import FileProblems, TranscriptError
-from otel_prune.replay.records import read_records
-from otel_prune.replay.rehearse import rehearse
-from otel_prune.replay.transcripts import read_transcript
+from otel_prune.tools.replay.conversation import Conversation, Json
+from otel_prune.tools.replay.problems import FileProblems, TranscriptError
+from otel_prune.tools.replay.records import read_records
+from otel_prune.tools.replay.rehearse import rehearse
+from otel_prune.tools.replay.transcripts import read_transcript
 
 PRICED_MODEL = "claude-sonnet-4-5"
 BINDING_MODEL = "claude-opus-5-5"

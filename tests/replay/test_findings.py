@@ -8,8 +8,8 @@ from typing import get_args
 import pytest
 
 from otel_prune import PruneConfig
-from otel_prune._reports import Reason
-from otel_prune.replay.outputs import findings, wording
+from otel_prune.base.reports import Reason
+from otel_prune.tools.replay.outputs import findings, wording
 from tests.replay.conftest import words
 from tests.replay.runs import UNPRICED_MODEL, loser, partly_priced, saved_run, saver
 from tests.replay.samples import BINDING_MODEL, PRICED_MODEL, chat_run, claude_prompt, claude_run, save

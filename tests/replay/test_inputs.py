@@ -13,9 +13,9 @@ from typing import Any
 
 import pytest
 
-from otel_prune.replay import records
-from otel_prune.replay.problems import FileProblems, TranscriptError
-from otel_prune.replay.sources import short_names
+from otel_prune.tools.replay import records
+from otel_prune.tools.replay.problems import FileProblems, TranscriptError
+from otel_prune.tools.replay.sources import short_names
 from tests.replay.conftest import Replay, ReplayJson
 from tests.replay.samples import as_lines, chat_run, claude_prompt, claude_reply, claude_run, save
 from tests.replay.transcripts import test_atif as atif

@@ -12,10 +12,10 @@ import pytest
 from playwright.sync_api import Browser, expect, sync_playwright
 
 from otel_prune import PruneConfig
-from otel_prune._extras import MissingExtraError, install_command
-from otel_prune.replay import report, timeline
-from otel_prune.replay.outputs import wording
-from otel_prune.replay.rehearse import rehearse
+from otel_prune.base.extras import MissingExtraError, install_command
+from otel_prune.tools.replay import report, timeline
+from otel_prune.tools.replay.outputs import wording
+from otel_prune.tools.replay.rehearse import rehearse
 from tests.replay.conftest import Replay, words
 from tests.replay.runs import UNPRICED_MODEL, loser, saved_run, saver
 from tests.replay.samples import BINDING_MODEL, chat_run, claude_run, read, save

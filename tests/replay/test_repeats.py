@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from otel_prune.replay.problems import FileProblems
-from otel_prune.replay.reader import Reader
-from otel_prune.replay.sources import find_sources
+from otel_prune.tools.replay.problems import FileProblems
+from otel_prune.tools.replay.reader import Reader
+from otel_prune.tools.replay.sources import find_sources
 from tests.replay.samples import as_lines, chat_run, claude_prompt, claude_reply, claude_run, save
 from tests.replay.transcripts import test_codex as codex
 

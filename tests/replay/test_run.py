@@ -8,8 +8,8 @@ from typing import Any
 import pytest
 
 from otel_prune import PruneConfig, Pruner
-from otel_prune.replay.outputs.findings import BASELINE
-from otel_prune.replay.rehearse import rehearse
+from otel_prune.tools.replay.outputs.findings import BASELINE
+from otel_prune.tools.replay.rehearse import rehearse
 from tests.benchmarks import replay_scale as shapes
 from tests.replay.conftest import ReplayJson, words
 from tests.replay.runs import saver

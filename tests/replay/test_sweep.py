@@ -11,11 +11,11 @@ import pytest
 from rich.progress import Progress
 
 from otel_prune import PruneConfig
-from otel_prune.replay import sweep
-from otel_prune.replay.figures import Figures, Pair
-from otel_prune.replay.outputs.advice import where_lines_go
-from otel_prune.replay.report import Report
-from otel_prune.replay.run import replay_paths
+from otel_prune.tools.replay import sweep
+from otel_prune.tools.replay.figures import Figures, Pair
+from otel_prune.tools.replay.outputs.advice import where_lines_go
+from otel_prune.tools.replay.report import Report
+from otel_prune.tools.replay.run import replay_paths
 from tests.replay.conftest import words
 from tests.replay.runs import loser, partly_priced, saved_run, saver
 from tests.replay.samples import BINDING_MODEL, PRICED_MODEL, claude_run, read
@@ -98,14 +98,14 @@ def test_leaving_out_trials_that_cannot_differ_changes_no_figure():
 @pytest.fixture
 def sweep_on(monkeypatch):
     """Sweeps a few files as if they were long. Gives the trials, and the jobs given to the pool."""
-    monkeypatch.setattr("otel_prune.replay.run._CALLS_WORTH_A_PROCESS", 10)
+    monkeypatch.setattr("otel_prune.tools.replay.run._CALLS_WORTH_A_PROCESS", 10)
     runs = [loser("a"), saved_run("b", 30), Path("c.jsonl"), saver("d")]
     runs[2].write_text("{")
     submit, lent = ProcessPoolExecutor.submit, []
     monkeypatch.setattr(ProcessPoolExecutor, "submit", lambda *given: lent.append(submit(*given)) or lent[-1])
 
     def run(cores):
-        monkeypatch.setattr("otel_prune.replay.run.usable_cores", lambda: cores)
+        monkeypatch.setattr("otel_prune.tools.replay.run.usable_cores", lambda: cores)
         progress = Progress()
         report = replay_paths(runs, PruneConfig(), progress, sweep=True)
         assert [problem.file for problem in report.problems] == ["c.jsonl"]

@@ -16,7 +16,7 @@ from tests.replay.samples import BINDING_MODEL, as_lines, chat_run, claude_run, 
 
 
 def run_as_process(*arguments: str, **options: Any) -> subprocess.CompletedProcess[bytes]:
-    command = [sys.executable, "-c", "from otel_prune.cli import main; main()", "replay", *arguments]
+    command = [sys.executable, "-c", "from otel_prune.tools.cli import main; main()", "replay", *arguments]
     return subprocess.run(command, stderr=subprocess.PIPE, timeout=60, **options)
 
 

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from otel_prune import ConfigError, PruneConfig, Pruner
-from otel_prune.cli import app
+from otel_prune.tools.cli import app
 
 
 @pytest.mark.parametrize("mark", "/#?@&")

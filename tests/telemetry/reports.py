@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from otel_prune import Evaluation, OpenTelemetryObserver, Outcome
-from otel_prune._reports import ClearedCall, PromptParts, Score, ToolTokens, UnusedTool
+from otel_prune.base.reports import ClearedCall, PromptParts, Score, ToolTokens, UnusedTool
 
 FIRE = Evaluation(
     decision="fire",

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from otel_prune import Evaluation, Outcome
-from otel_prune._reports import TASK_GROUPS, Score
+from otel_prune.base.reports import TASK_GROUPS, Score
 from otel_prune.telemetry import catalogue
 
 UNITS_PER_DOLLAR = 200_000

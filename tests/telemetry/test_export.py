@@ -14,10 +14,10 @@ from opentelemetry import metrics, trace
 from opentelemetry.sdk.trace import TracerProvider
 
 from otel_prune import ConfigError, OpenTelemetryObserver, export_telemetry
-from otel_prune._log import Warnings
-from otel_prune.cli.watch import watch as watch_command
+from otel_prune.base.log import Warnings
 from otel_prune.telemetry import export, flushing
 from otel_prune.telemetry.watch_session import WatchSession
+from otel_prune.tools.cli.watch import watch as watch_command
 from tests.telemetry.reports import FIRE
 from tests.tools import free_port
 from tests.watch.watching import watching

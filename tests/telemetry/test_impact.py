@@ -4,7 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from otel_prune.telemetry.impact import (
+from otel_prune.tools.impact import (
     CALLS,
     COST,
     FIGURES,

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from otel_prune import Evaluation, OpenTelemetryObserver, Outcome
-from otel_prune._reports import ClearedCall, ToolTokens
+from otel_prune.base.reports import ClearedCall, ToolTokens
 from otel_prune.telemetry import catalogue
 from tests.histories import Worker, count_tokens, say
 from tests.telemetry.reports import FIRE, SKIP, report_everything

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from otel_prune import OpenTelemetryObserver
-from otel_prune._reports import TASK_GROUPS, Score
+from otel_prune.base.reports import TASK_GROUPS, Score
 from otel_prune.telemetry import catalogue
 from tests.telemetry.reports import FIRE, OUTCOME
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from otel_prune import OpenTelemetryObserver
-from otel_prune._reports import ClearedCall
+from otel_prune.base.reports import ClearedCall
 from otel_prune.telemetry import catalogue
 from tests.telemetry.reports import FIRE, OUTCOME, report_everything
 from tests.testing.test_capture import emit, failure, run_agent

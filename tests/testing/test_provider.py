@@ -12,7 +12,7 @@ import anthropic
 import openai
 import pytest
 
-from otel_prune._extras import install_command
+from otel_prune.base.extras import install_command
 from otel_prune.testing import Reply, ScriptedProvider, filler
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}

@@ -11,7 +11,7 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
-from otel_prune.watch.body import MAX_BYTES
+from otel_prune.tools.watch.body import MAX_BYTES
 from tests.telemetry.reports import OUTCOME
 from tests.watch.watching import Worker, json_counter, json_spans
 

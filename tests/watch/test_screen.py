@@ -12,10 +12,10 @@ import pytest
 from rich.text import Text
 from typer.testing import CliRunner
 
-from otel_prune._extras import MissingExtraError
-from otel_prune.cli import app
-from otel_prune.watch import screen
-from otel_prune.watch.columns import dollars, percent, short
+from otel_prune.base.extras import MissingExtraError
+from otel_prune.tools.cli import app
+from otel_prune.tools.watch import screen
+from otel_prune.tools.watch.columns import dollars, percent, short
 from tests.telemetry.reports import FIRE, OUTCOME, PARTS, UNUSED
 from tests.watch.watching import Worker, json_spans
 
@@ -39,7 +39,7 @@ def running(stdout, before=""):
     command = [
         sys.executable,
         "-c",
-        f"{before}from otel_prune.cli import main; main()",
+        f"{before}from otel_prune.tools.cli import main; main()",
         "watch",
         "--port",
         "0",
@@ -98,7 +98,9 @@ def test_numbers_are_short_and_keep_their_sign():
 
 @posix_only
 def test_piped_it_prints_plain_summaries_when_there_is_news_and_on_sigterm():
-    with running(subprocess.PIPE, "import otel_prune.watch.run as r; r._PIPED_SECONDS = 0; ") as process:
+    with running(
+        subprocess.PIPE, "import otel_prune.tools.watch.run as r; r._PIPED_SECONDS = 0; "
+    ) as process:
         port = int(process.stderr.readline().rpartition(":")[2])
         assert process.stdout.readline() == "No telemetry has arrived.\n"
         report_as(port, "first")

@@ -8,7 +8,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
 from otel_prune import OpenTelemetryObserver
-from otel_prune.watch import growth, tally
+from otel_prune.tools.watch import growth, tally
 from tests.telemetry.reports import FIRE, OUTCOME, PARTS, SKIP, UNUSED
 from tests.watch.watching import Worker, json_counter, json_spans, watching
 

@@ -11,10 +11,10 @@ from opentelemetry.sdk.resources import Resource
 
 from otel_prune import OpenTelemetryObserver
 from otel_prune.testing._capture.recorder import Recorder
-from otel_prune.watch import screen
-from otel_prune.watch.figures import by_agent
-from otel_prune.watch.receiver import Receiver
-from otel_prune.watch.tally import Tally
+from otel_prune.tools.watch import screen
+from otel_prune.tools.watch.figures import by_agent
+from otel_prune.tools.watch.receiver import Receiver
+from otel_prune.tools.watch.tally import Tally
 
 
 def post(port, path, body, headers=None, method="POST"):

@@ -12,10 +12,10 @@ from otel_prune.calls.prepared import Report
 from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Invocation
 from otel_prune.clients.streams import Watcher, passing_for
+from otel_prune.core.changes import Changes, merged
 from otel_prune.integrations._litellm import reports
 from otel_prune.integrations._litellm.markers import markers_of
 from otel_prune.integrations._litellm.request import ApiRequest
-from otel_prune.planning.changes import Changes, merged
 
 _failed: ContextVar["LiteLLMCall | None"] = ContextVar("otel_prune.litellm_failed", default=None)
 

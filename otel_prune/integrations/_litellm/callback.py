@@ -1,7 +1,7 @@
 """The object that a user puts among LiteLLM's callbacks."""
 
-from otel_prune._extras import require
 from otel_prune._pruner import Pruner, host_of
+from otel_prune.base.extras import require
 from otel_prune.integrations._litellm import dispatch
 
 require("litellm", "litellm")

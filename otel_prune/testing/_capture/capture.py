@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from opentelemetry.trace import NoOpTracerProvider
 
-from otel_prune._reports import ClearedCall, Evaluation, Outcome
+from otel_prune.base.reports import ClearedCall, Evaluation, Outcome
 from otel_prune.telemetry import catalogue
 from otel_prune.telemetry.sink import Sink, mirrors
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import zip_longest
 from typing import Any
 
-from otel_prune._reports import ClearedCall, Evaluation
+from otel_prune.base.reports import ClearedCall, Evaluation
 from otel_prune.telemetry import catalogue
 
 from .query import INSTRUMENTS, Query, differences

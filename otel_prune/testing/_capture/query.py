@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import fields
 from typing import Any, get_args
 
-from otel_prune._config import Policy
-from otel_prune._reports import Evaluation, PromptParts, ReportedMode
+from otel_prune.base.config import Policy
+from otel_prune.base.reports import Evaluation, PromptParts, ReportedMode
 from otel_prune.telemetry import catalogue
 
 from .rows import FIELD_OF_ATTRIBUTE, Decade, Row, fields_of

@@ -19,7 +19,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from otel_prune._reports import Evaluation
+from otel_prune.base.reports import Evaluation
 from otel_prune.telemetry import catalogue
 
 _DECISIONS = {

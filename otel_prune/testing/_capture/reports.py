@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from unittest.mock import patch
 
-from otel_prune._reports import Evaluation, Outcome
+from otel_prune.base.reports import Evaluation, Outcome
 from otel_prune.telemetry.observer import OpenTelemetryObserver
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from otel_prune._reports import Evaluation
+from otel_prune.base.reports import Evaluation
 from otel_prune.telemetry import catalogue
 from otel_prune.telemetry.labels import shortened
 

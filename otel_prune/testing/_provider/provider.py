@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from otel_prune._extras import install_command
+from otel_prune.base.extras import install_command
 
 from .cache import PromptCache
 from .failures import Failure

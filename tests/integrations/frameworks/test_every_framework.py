@@ -9,7 +9,7 @@ import sys
 import httpx2
 import pytest
 
-from otel_prune._extras import MissingExtraError, install_command
+from otel_prune.base.extras import MissingExtraError, install_command
 from otel_prune.integrations.instrumentor import PruneInstrumentor
 from otel_prune.providers.names import standard_provider
 from otel_prune.testing import Reply, ScriptedProvider

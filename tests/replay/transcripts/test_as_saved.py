@@ -10,7 +10,7 @@ from pprint import pformat
 import pytest
 from anthropic.types import ToolUseBlock
 
-from otel_prune.replay.problems import TranscriptError, UnknownFormError
+from otel_prune.tools.replay.problems import TranscriptError, UnknownFormError
 from tests.replay.samples import (
     as_lines,
     chat_run,

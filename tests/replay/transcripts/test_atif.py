@@ -2,7 +2,7 @@ from typing import Any
 
 import pytest
 
-from otel_prune.replay.conversation import Json
+from otel_prune.tools.replay.conversation import Json
 from tests.replay.samples import outline, read
 
 USER = {"source": "user", "message": "Go"}

@@ -1,6 +1,6 @@
 from typing import Any
 
-from otel_prune.replay.conversation import Json
+from otel_prune.tools.replay.conversation import Json
 from tests.replay.samples import claude_prompt as prompt
 from tests.replay.samples import claude_reply as reply
 from tests.replay.samples import claude_result as result

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from otel_prune.providers.usage import read_usage
-from otel_prune.replay.problems import UnknownFormError
+from otel_prune.tools.replay.problems import UnknownFormError
 from tests.conftest import Telemetry
 from tests.integrations import hosts
 from tests.replay.samples import as_lines, problems_in, read, replayed

@@ -196,7 +196,7 @@ def test_replay_imports_neither_framework(tmp_path):
     (tmp_path / "pydantic-ai.json").write_bytes(pydantic_ai_run("anthropic")[0].all_messages_json())
     program = (
         "import sys; sys.modules.update(pydantic_ai=None, langchain=None, langchain_core=None)\n"
-        "from otel_prune.cli import main; main()"
+        "from otel_prune.tools.cli import main; main()"
     )
     command = [sys.executable, "-c", program, "replay", "--json", tmp_path]
     report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

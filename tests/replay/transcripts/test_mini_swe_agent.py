@@ -1,4 +1,4 @@
-from otel_prune.replay.conversation import Json
+from otel_prune.tools.replay.conversation import Json
 from tests.replay.samples import outline, read
 
 TASK = {"role": "user", "content": "Fix it"}

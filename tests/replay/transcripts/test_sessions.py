@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from otel_prune import PruneConfig
-from otel_prune.replay.problems import FileProblems
-from otel_prune.replay.reader import Reader
-from otel_prune.replay.rehearse import rehearse
-from otel_prune.replay.sources import find_sources
+from otel_prune.tools.replay.problems import FileProblems
+from otel_prune.tools.replay.reader import Reader
+from otel_prune.tools.replay.rehearse import rehearse
+from otel_prune.tools.replay.sources import find_sources
 from tests.replay.samples import as_lines, problems_in, refusal_of, replayed
 
 SESSIONS = Path(__file__).with_name("sessions")

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 from otel_prune.providers.usage import read_usage
-from otel_prune.replay.transcripts.langfuse_usage import as_attributes
+from otel_prune.tools.replay.transcripts.langfuse_usage import as_attributes
 from tests.replay.samples import as_lines, problems_in, read, refusal_of, replayed
 from tests.replay.transcripts.test_traces import EXPECTED, TRACES, expected, exports, spans_of
 

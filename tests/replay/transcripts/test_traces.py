@@ -14,8 +14,8 @@ from pydantic_ai import BinaryContent
 
 from otel_prune import PruneConfig
 from otel_prune.formats.anthropic import ANTHROPIC
-from otel_prune.replay.rehearse import rehearse
-from otel_prune.replay.transcripts.genai_messages import convert
+from otel_prune.tools.replay.rehearse import rehearse
+from otel_prune.tools.replay.transcripts.genai_messages import convert
 from tests.replay.samples import as_lines, read, read_bytes, refusal_of, replayed
 from tests.replay.transcripts.traced import Traced
 

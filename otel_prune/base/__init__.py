@@ -1,0 +1,1 @@
+"""What every other folder stands on: the settings, the reports, the log and locks."""

@@ -1,0 +1,80 @@
+"""A call's input cost with pruning and without. One side is the usage as reported; the other is modelled.
+
+Amounts are in units of one uncached input token until a Tariff turns them into dollars.
+"""
+
+from typing import NamedTuple
+
+from otel_prune.base.reports import PromptParts, UnusedTool
+from otel_prune.providers.prices import Tariff
+from otel_prune.providers.usage import Usage
+
+_TWO_PASSES = 1.9  # as a multiple of the first one's size, which may be an estimate
+
+
+class Side(NamedTuple):
+    """One side of the comparison, in tokens."""
+
+    size: int
+    read: int  # from the cache
+
+
+class Bill(NamedTuple):
+    """One call's input cost in both scenarios."""
+
+    usage: Usage
+    size: int  # of the prompt as it was sent; an estimate if the usage does not give it
+    omitted: int
+    pruned_units: float
+    unpruned_units: float
+    pruned_cost: float | None
+    unpruned_cost: float | None
+    total_cost: float | None  # as really billed, with the output
+    assumes_cache: bool = False  # the usage said nothing of a cache that is most likely there
+    past_limit: bool = False
+    prompt_parts: PromptParts | None = None
+    unused_tools: tuple[UnusedTool, ...] = ()
+
+
+def bill_of(usage: Usage, size: int, tariff: Tariff) -> Bill:
+    """The bill of a call that pruning did not change. `size` is its prompt's, which picks the price tier."""
+    units = units_of(usage, Side(usage.billed, usage.cache_read), tariff)
+    cost, output = tariff.usd(units, size), tariff.output_usd(usage.output, size)
+    for extra, model in usage.extras:
+        beside = bill_of(extra, extra.context, tariff.of(model))
+        units += beside.pruned_units
+        if cost is not None and beside.pruned_cost is not None and beside.total_cost is not None:
+            cost, output = cost + beside.pruned_cost, output + beside.total_cost - beside.pruned_cost
+    return Bill(usage, size, 0, units, units, cost, cost, None if cost is None else cost + output)
+
+
+def compared(bill: Bill, first_pass: Usage, other: Side, tariff: Tariff, *, is_pruned: bool) -> Bill:
+    """The bill with its modelled side, in which the first pass reads the `other` prompt."""
+    sent = units_of(first_pass, Side(first_pass.context, first_pass.cache_read), tariff)
+    modelled = units_of(first_pass, other, tariff)
+    if bill.usage.billed >= first_pass.context * _TWO_PASSES:  # at least one more pass read the same prompt
+        sent, modelled = sent + first_pass.context * tariff.read, modelled + other.size * tariff.read
+    dollars = (tariff.usd(modelled, other.size) or 0.0) - (tariff.usd(sent, first_pass.context) or 0.0)
+    return with_difference(bill, modelled - sent, dollars, is_pruned=is_pruned)
+
+
+def with_difference(bill: Bill, units: float, dollars: float, *, is_pruned: bool) -> Bill:
+    """The bill with the side that was not sent dearer by this much than the one that was."""
+    sent_units, sent_cost = (
+        (bill.pruned_units, bill.pruned_cost) if is_pruned else (bill.unpruned_units, bill.unpruned_cost)
+    )
+    units, cost = max(0.0, sent_units + units), None if sent_cost is None else max(0.0, sent_cost + dollars)
+    if is_pruned:
+        return bill._replace(unpruned_units=units, unpruned_cost=cost)
+    return bill._replace(pruned_units=units, pruned_cost=cost)
+
+
+def units_of(usage: Usage, prompt: Side, tariff: Tariff) -> float:
+    """The cost of a prompt whose cache is written as this usage shows."""
+    read = min(prompt.read, prompt.size)
+    if not usage.cache_write:
+        return read * tariff.read + prompt.size - read
+    # Where writes are reported, the uncached part is what follows the last marker, and stays as it is.
+    uncached = min(usage.uncached, prompt.size - read)
+    write = tariff.write + (tariff.long_write - tariff.write) * usage.long_cache_write / usage.cache_write
+    return read * tariff.read + uncached + (prompt.size - read - uncached) * write

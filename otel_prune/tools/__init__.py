@@ -1,0 +1,1 @@
+"""The commands, and what only they need. No worker loads anything here."""

@@ -1,0 +1,197 @@
+"""Joins the histories in a log, each of which repeats the one before, into conversations."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import Any
+
+from otel_prune.records.recognition import last_turn
+from otel_prune.tools.replay.conversation import Branch, Call, Conversation, Json, run_name
+from otel_prune.tools.replay.problems import FileProblems, TranscriptError
+from otel_prune.tools.replay.sameness import digests_of, form_of, has_call_id, has_tool_call, running
+
+# A fork replays the calls that it shares. A host that edits its history forks at every call, so forks
+# may share this many calls, and this many more for each history, which keeps the work linear.
+_FORK_ALLOWANCE = 20_000
+_FORK_ALLOWANCE_PER_HISTORY = 2
+
+_MIDWAY = (
+    "a conversation starts midway, so replay may find less to clear than there was; "
+    "if it is spread over several files, join them: `cat FILES | otel-prune replay -`"
+)
+_BACKWARDS = "a request comes after one that continues it; if the newest comes first, reverse the lines"
+_PIECE = (
+    "a history opens with a tool call or its result, so replay may find less to clear than there was; "
+    "if each array holds only a step's new messages, save the whole history, or one message a line"
+)
+
+
+@dataclass(slots=True)
+class LoggedHistory:
+    """A conversation as it stood when it was saved or sent."""
+
+    line: int
+    messages: list[Any]
+    calls: list[Call] = field(default_factory=list)
+    """The calls whose replies are among the messages."""
+    answer: Call | None = None
+    """The call that sent these messages, where its response is on record."""
+    model: str | None = None
+    preamble: Json | None = None
+    """A system message that stands for what was sent beside the messages."""
+    tools: list[Json] = field(default_factory=list)
+    scope: Hashable = None
+    """Such as a trace's id. It decides between runs that are word for word the same so far."""
+
+
+@dataclass(slots=True, eq=False)
+class _Run:
+    """A branch, while later histories may still go on from it."""
+
+    conversation: Conversation
+    branch: Branch
+    preamble: Json | None
+    model: str | None
+    waits_at: list[Hashable] = field(default_factory=list)
+
+
+class Runs:
+    def __init__(self, problems: FileProblems) -> None:
+        self._problems = problems
+        self._runs: list[_Run] = []
+        self._conversations: list[Conversation] = []
+        self._holders: dict[int, _Run] = {}  # for each opening of each history, a run that has it
+        self._waiting: defaultdict[Hashable, dict[_Run, None]] = defaultdict(dict)
+        self._fork_allowance = _FORK_ALLOWANCE
+
+    def add(self, history: LoggedHistory, *, may_be_retry: bool = True) -> None:
+        messages, form = history.messages, form_of(history.messages)
+        digests = _running_digests(history)
+        shared = next((n for n in range(len(messages), 0, -1) if digests[n] in self._holders), 0)
+        if shared == len(messages) and not history.answer:
+            if may_be_retry:
+                return
+            shared = 0
+        elif shared == len(messages) and self._has_answer(digests[-1], history.answer):
+            return
+        elif shared == len(messages) and _is_out_of_order(history, self._holders[digests[-1]].branch):
+            raise TranscriptError(_BACKWARDS, history.line)
+        turn_start, turn_end = last_turn(form, messages)
+        opening = next((n for n, each in enumerate(messages, 1) if not form.is_instruction(each)), 0)
+        settled = last_turn(form, messages[:turn_start])[1] or opening
+        self._fork_allowance += _FORK_ALLOWANCE_PER_HISTORY
+
+        if shared < len(messages) and (run := self._take("whole", digests[shared], history.scope)):
+            run.branch.messages += messages[shared:]
+        elif history.answer and (run := self._take("whole", digests[turn_start], history.scope)):
+            run.branch.messages += messages[turn_start:]  # another run with the same history is further on
+        elif 0 < shared <= turn_start and (run := self._take("settled", digests[settled], history.scope)):
+            _replace_ending(run.branch, messages, settled, turn_start)
+        elif shared and _is_no_coincidence(history, shared):
+            run = self._fork(self._holders[digests[shared]], history, shared)
+        else:
+            run, shared = self._start(history), 0
+            if history.answer and has_tool_call(messages):
+                self._problems.warn(history.line, _MIDWAY)
+            elif opening and (form.results(first := messages[opening - 1]) or has_tool_call([first])):
+                self._problems.warn(history.line, _PIECE)
+
+        _add_calls(run, history, shared)
+        self._holders.update(dict.fromkeys(digests[min(shared, turn_start) + 1 :], run))
+        self._wait(run, history.scope, whole=digests[-1], settled=digests[turn_end or opening])
+
+    def conversations(self) -> Iterator[Conversation]:
+        for run in self._runs:
+            branch = run.branch.opened_with(run.preamble) if run.preamble else run.branch
+            if any(not call.inherited for call in branch.calls):
+                run.conversation.branches.append(branch)
+        return (conversation for conversation in self._conversations if conversation.branches)
+
+    def _has_answer(self, digest: int, answer: Call | None) -> bool:
+        """Whether the same exchange was logged twice."""
+        return bool(answer and _stamp(answer)) and answer in self._holders[digest].branch.calls
+
+    def _start(self, history: LoggedHistory) -> _Run:
+        self._conversations.append(
+            conversation := Conversation(run_name(len(self._conversations) + 1), 1, [], tools=history.tools)
+        )
+        self._runs.append(_Run(conversation, Branch(history.messages), history.preamble, history.model))
+        return self._runs[-1]
+
+    def _fork(self, parent: _Run, history: LoggedHistory, shared: int) -> _Run:
+        calls = list(takewhile(lambda call: call.history_len < shared, parent.branch.calls))
+        if len(calls) > self._fork_allowance:
+            calls = []
+        self._fork_allowance -= len(calls)
+        branch = Branch(history.messages, [replace(call, inherited=True) for call in calls])
+        self._runs.append(_Run(parent.conversation, branch, history.preamble, history.model))
+        return self._runs[-1]
+
+    def _wait(self, run: _Run, scope: Hashable, **digests: int) -> None:
+        """The next history may repeat this one whole, or only its settled part: up to the last reply."""
+        run.waits_at = list({(*place, each) for place in digests.items() for each in (scope, None)})
+        for key in run.waits_at:
+            self._waiting[key][run] = None
+
+    def _take(self, part: str, digest: int, scope: Hashable) -> _Run | None:
+        runs = self._waiting.get((part, digest, scope)) or self._waiting.get((part, digest, None))
+        if not runs:
+            return None
+        run = next(reversed(runs))
+        for key in run.waits_at:
+            del self._waiting[key][run]
+            if not self._waiting[key]:
+                del self._waiting[key]
+        return run
+
+
+def holds_only_newest(messages: Sequence[Any]) -> bool:
+    """Whether these are tool results without the reply that asked for them, and so no whole history."""
+    form = form_of(messages)
+    return not any(map(form.is_from_model, messages)) and any(map(form.results, messages))
+
+
+def _stamp(call: Call) -> Hashable:
+    return (call.response_id, call.at) if call.response_id or call.at else None
+
+
+def _is_out_of_order(history: LoggedHistory, branch: Branch) -> bool:
+    """Whether this request came before the first call of a branch that holds all its messages."""
+    if not (history.answer and branch.calls and has_call_id(history.messages)):
+        return False
+    first, at = branch.calls[0], history.answer.at
+    return first.history_len > len(history.messages) and not (at and first.at and at > first.at)
+
+
+def _is_no_coincidence(history: LoggedHistory, shared: int) -> bool:
+    """Whether an opening that an earlier run has too was taken from that run."""
+    if history.answer:  # its call counts either way
+        return has_tool_call(history.messages[:shared])
+    is_stamped = any(_stamp(call) for call in history.calls if call.history_len < shared)
+    return is_stamped or has_call_id(history.messages[:shared])
+
+
+def _running_digests(history: LoggedHistory) -> list[int]:
+    """A reply with another id or time is another reply, whatever it says."""
+    stamps = {call.history_len: _stamp(call) for call in history.calls}
+    return running((digest, stamps.get(index)) for index, digest in enumerate(digests_of(history.messages)))
+
+
+def _replace_ending(branch: Branch, messages: list[Any], settled: int, turn_start: int) -> None:
+    """The last request ended with a reminder, say, which this one no longer has."""
+    branch.messages[settled:] = messages[settled:]
+    if branch.calls and branch.calls[-1].history_len > settled:
+        branch.calls[-1].history_len = turn_start
+
+
+def _add_calls(run: _Run, history: LoggedHistory, shared: int) -> None:
+    calls = run.branch.calls
+    first_new = max(shared, calls[-1].history_len + 1 if calls else 0)
+    for call in history.calls:
+        if call.history_len >= first_new:
+            call.model = call.model or run.model  # a new reply answers the request before
+            calls.append(call)
+    if history.answer:
+        calls.append(history.answer)
+    run.model = history.model

@@ -15,17 +15,13 @@ from otel_prune.base.config import ConfigError, PruneConfig
 from otel_prune.base.log import Warnings
 from otel_prune.base.manifest import resolve
 from otel_prune.base.reports import Observer, ReportedMode, Score
-from otel_prune.calls.host import Host
-from otel_prune.calls.named_tasks import shared_tasks
-from otel_prune.calls.observers import Observers
-from otel_prune.calls.pipeline import Pipeline, current_names
+from otel_prune.calls.pipeline import Host, Pipeline, current_names
 from otel_prune.clients.attach import attach
-from otel_prune.core.clearing import Clearing, Keep, Summarize
-from otel_prune.core.estimates import Estimates, SavingsEstimator, TokenEstimator
+from otel_prune.core.clearing import Keep, Summarize
 from otel_prune.core.planner import Planner
+from otel_prune.core.sizes import SavingsEstimator, TokenEstimator
 from otel_prune.providers.prices import load_prices
 from otel_prune.telemetry.observer import OpenTelemetryObserver
-from otel_prune.telemetry.sink import mirrors
 
 Client = TypeVar("Client")
 
@@ -89,15 +85,15 @@ class Pruner:
         )
         self._telemetry = telemetry
         warnings = Warnings(partial(telemetry._on_error, mode=config.mode))
-        clearing = Clearing(config, keep, summarize, warnings)
-        planner = Planner(config, clearing, Estimates(token_estimator, savings_estimator), warnings)
-        # A sub-agent may have a Pruner of its own. All that report to one place count a name once.
-        tasks = shared_tasks(meter_provider or (mirrors[-1] if mirrors else Pruner), config)
-        told = Observers(
-            (telemetry, tasks, *observers), warnings, lambda: bool(observers) or telemetry._was_heard()
+        planner = Planner(
+            config,
+            warnings,
+            keep=keep,
+            summarize=summarize,
+            token_estimator=token_estimator,
+            savings_estimator=savings_estimator,
         )
-        self._pipeline = Pipeline(config, planner, told, warnings)
-        self._pipeline.holdout.named_tasks = tasks
+        self._pipeline = Pipeline(config, planner, warnings, telemetry, observers)
 
     @classmethod
     def from_manifest(

@@ -1,14 +1,16 @@
 """The two calls that any worker can put around its LLM call."""
 
+import time
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 from otel_prune.base.reports import Evaluation
+from otel_prune.calls.call import Call, Report
 from otel_prune.calls.ownership import hand_out
 from otel_prune.calls.pipeline import Pipeline
-from otel_prune.calls.prepared import Prepared, Report
-from otel_prune.core.call import CallInfo
 from otel_prune.formats.content import fields
+from otel_prune.providers.refusals import read_refusal
+from otel_prune.records.request import CallInfo
 
 M = TypeVar("M")
 
@@ -16,12 +18,12 @@ M = TypeVar("M")
 class PreparedRequest(Generic[M]):
     """What to send, and where to report how it went. Made by `Session.prepare`."""
 
-    def __init__(self, pipeline: Pipeline, prepared: Prepared) -> None:
+    def __init__(self, pipeline: Pipeline, call: Call) -> None:
         self._pipeline = pipeline
-        self._prepared = prepared
-        self._messages = prepared.messages
-        if self._messages is prepared.history and type(prepared.history) is list:
-            self._messages = prepared.history[:]  # the worker may add to it without touching its history
+        self._call = call
+        self._messages = call.plan.placeholders if call.plan and call.plan.placeholders else call.history
+        if self._messages is call.history and type(call.history) is list:
+            self._messages = call.history[:]  # the worker may add to it without touching its history
         if not pipeline.is_off:
             hand_out(self)
 
@@ -33,21 +35,25 @@ class PreparedRequest(Generic[M]):
 
     @property
     def evaluation(self) -> Evaluation:
-        return self._prepared.evaluation
+        return self._call.evaluation
 
     def record(self, usage: object) -> None:
         """Report the provider's usage, as its object or a dict. Only the first usable report counts."""
         if usage is not None:
             is_handmade = isinstance(usage, dict)
             report = Report(usage, model=fields(usage).get("model"), is_callers_word=is_handmade)
-            self._pipeline.record(self._prepared, report)
+            self._pipeline.record(self._call, report)
+            self._pipeline.holdout.note_answered(self._call)
 
     def record_overflow(self, error: BaseException | None = None) -> None:
         """Report that the provider refused the request as too long. The next `prepare` clears all it can.
 
         If the provider's `error` gives the prompt's size, that replaces our estimate.
         """
-        self._pipeline.record_overflow(self._prepared, error)
+        try:
+            self._pipeline.record_overflow(self._call, read_refusal(error).text)
+        except Exception as ours:
+            self._pipeline.warnings.failure("reading a refusal", ours)
 
     async def arecord(self, usage: object) -> None:
         await self._pipeline.off_loop(self.record, usage)
@@ -77,8 +83,8 @@ class Session:
 
         `system` and `tools` are only measured, so that a change in them is not taken for tool output.
         """
-        call = CallInfo(model, provider, self._agent, self._conversation_id, system, tools)
-        return PreparedRequest(self._pipeline, self._pipeline.prepare(messages, call))
+        info = CallInfo(model, provider, self._agent, self._conversation_id, system, tools)
+        return PreparedRequest(self._pipeline, self._evaluate(messages, info))
 
     async def aprepare(
         self,
@@ -90,7 +96,11 @@ class Session:
         tools: Iterable[Any] | None = None,
     ) -> PreparedRequest[M]:
         """`prepare`, without blocking the event loop on the store."""
-        call = CallInfo(model, provider, self._agent, self._conversation_id, system, tools)
-        return PreparedRequest(
-            self._pipeline, await self._pipeline.off_loop(self._pipeline.prepare, messages, call)
-        )
+        info = CallInfo(model, provider, self._agent, self._conversation_id, system, tools)
+        return PreparedRequest(self._pipeline, await self._pipeline.off_loop(self._evaluate, messages, info))
+
+    def _evaluate(self, messages: Iterable[M], info: CallInfo) -> Call:
+        started = time.perf_counter()
+        call = self._pipeline.evaluate(messages, info)
+        self._pipeline.report(call.evaluation, started)
+        return call

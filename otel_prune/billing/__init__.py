@@ -1,1 +1,1 @@
-"""The cache model, entering a call's usage, and the bill."""
+"""Pricing a call, with pruning and without. It reads the records and writes none."""

@@ -5,7 +5,7 @@ Amounts are in units of one uncached input token until a Tariff turns them into 
 
 from typing import NamedTuple
 
-from otel_prune.base.reports import PromptParts, UnusedTool
+from otel_prune.base.reports import Evaluation, Outcome, PromptParts, UnusedTool
 from otel_prune.providers.prices import Tariff
 from otel_prune.providers.usage import Usage
 
@@ -31,9 +31,32 @@ class Bill(NamedTuple):
     unpruned_cost: float | None
     total_cost: float | None  # as really billed, with the output
     assumes_cache: bool = False  # the usage said nothing of a cache that is most likely there
+    withheld: float | None = None  # if its saving is not claimed: its conversation's new balance of those
     past_limit: bool = False
     prompt_parts: PromptParts | None = None
     unused_tools: tuple[UnusedTool, ...] = ()
+
+    def outcome(self, evaluation: Evaluation) -> Outcome:
+        """The bill as observers are told of it."""
+        usage = self.usage
+        billed = [usage, *(extra.usage for extra in usage.extras)]
+        return Outcome(
+            evaluation=evaluation,
+            prompt_tokens=0 if usage.is_sum else usage.context,
+            uncached_tokens=sum(part.uncached for part in billed),
+            cache_read_tokens=sum(part.cache_read for part in billed),
+            cache_write_tokens=sum(part.cache_write for part in billed),
+            omitted_tokens=self.omitted,
+            pruned_cost=self.pruned_cost,
+            unpruned_cost=self.unpruned_cost,
+            output_tokens=sum(part.output for part in billed),
+            total_cost=self.total_cost,
+            pruned_units=self.pruned_units,
+            unpruned_units=self.unpruned_units,
+            past_limit=self.past_limit,
+            prompt_parts=self.prompt_parts,
+            unused_tools=self.unused_tools,
+        )
 
 
 def bill_of(usage: Usage, size: int, tariff: Tariff) -> Bill:

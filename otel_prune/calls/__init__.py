@@ -1,1 +1,1 @@
-"""One call from end to end: the pipeline, the send loop, who evaluates it, and who is told."""
+"""One call from end to end: its steps, the send loop, and which layer evaluates it."""

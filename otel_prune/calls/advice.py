@@ -13,8 +13,8 @@ _REMEDIES = {
     "payback": "Raise prune_min_savings (OTEL_PRUNE_MIN_SAVINGS), so that fires are fewer and larger.",
 }
 _UNKNOWN_FORM = (
-    "otel_prune: not pruning a request whose messages are in a form that we do not know, or that we cannot "
-    "edit. It goes out as it came, and skips with unsupported_request."
+    "otel_prune: not pruning a request whose messages are in a form that we do not know, or that must not be "
+    "edited. It goes out as it came, and skips with unsupported_request."
 )
 _HISTORY_ON_SERVER = (
     "otel_prune: not pruning calls whose history is held by the provider (previous_response_id, conversation "
@@ -75,7 +75,7 @@ class Advice:
         calls_so_far = len(conversation.ledger.requests.lengths)
         if (
             calls_so_far >= _LONG_CALLS
-            and not conversation.tools.digests
+            and not conversation.history.tools.digests
             and conversation.ledger.tokens[-1] > self._long_prompt
         ):
             self._warnings.once("no results", _NO_RESULTS)

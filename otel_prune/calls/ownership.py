@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from otel_prune.calls.prepared import Prepared
+from otel_prune.calls.call import Call
 
 
 class _Handle(Protocol):
-    _prepared: Prepared
+    _call: Call
     _messages: Any
 
 
@@ -49,9 +49,9 @@ def claimant() -> Any:
 
 def was_handed_out(messages: object) -> bool:
     request: _Handle | None = reference() if (reference := _handed_out.get()) else None
-    if request is None or not request._prepared.is_open or not isinstance(messages, list):
+    if request is None or not request._call.is_open or not isinstance(messages, list):
         return False
-    ours, history = request._messages, request._prepared.history
+    ours, history = request._messages, request._call.history
     if not isinstance(ours, list) or not ours or not 0 <= len(messages) - len(ours) <= _MOST_ADDED:
         return False
     # An SDK rewrites its own objects on the way, so compare only the last message and those that we made.

@@ -1,35 +1,44 @@
 """The steps of one LLM call: evaluate it, report it, record its usage. No error here reaches the call."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import anyio
+import anyio.to_thread
+from anyio.lowlevel import RunVar
+
 from otel_prune.base.config import PruneConfig
-from otel_prune.base.log import Warnings
-from otel_prune.base.reports import Evaluation
-from otel_prune.billing import recording
-from otel_prune.billing.request import Request
+from otel_prune.base.log import Warnings, logger
+from otel_prune.base.reports import Evaluation, Observer, Reason
+from otel_prune.billing.bill import Bill, bill_of
+from otel_prune.billing.comparison import price
+from otel_prune.billing.parts import with_parts
 from otel_prune.calls.advice import Advice
-from otel_prune.calls.evaluator import Evaluator
-from otel_prune.calls.holdout import Holdout
-from otel_prune.calls.observers import Observers
-from otel_prune.calls.prepared import Prepared, Report
-from otel_prune.calls.threads import in_thread
-from otel_prune.core.call import CallInfo
+from otel_prune.calls.call import Call, Report
+from otel_prune.calls.holdout import Holdout, shared_tasks
+from otel_prune.core.plan import Plan
 from otel_prune.core.planner import Planner
-from otel_prune.providers.overflows import FULL_WINDOW, ExpectedSize, prompt_size
-from otel_prune.providers.refusals import read_refusal
-from otel_prune.providers.usage import read_usage
+from otel_prune.core.recording import record_overflow, record_usage
+from otel_prune.formats import detect
+from otel_prune.providers.overflows import FULL_WINDOW
+from otel_prune.providers.server_clearing import applied_edits
+from otel_prune.providers.usage import Usage, read_usage, tier_name
 from otel_prune.records.conversation import Conversation
-from otel_prune.records.steps import LEAST_RATE, MOST_RATE
+from otel_prune.records.endpoint import Endpoint, Endpoints
+from otel_prune.records.fires import Decision
+from otel_prune.records.request import CallInfo, Request
 from otel_prune.stores.directory import Directory
+from otel_prune.telemetry.observer import OpenTelemetryObserver
 
 T = TypeVar("T")
 
-# How far a measured prompt may be from our figure for it, since we may not see all of its parts.
-_MEASURED_ERROR = 0.1
+_MOST_THREADS = 32
+# Our own, so that a host which fills the shared thread pool does not hold our calls up.
+_limiter: RunVar[anyio.CapacityLimiter] = RunVar("otel_prune.threads")
 
 # The conversation that each pipeline was told to assume, in this thread or task.
 current_names: ContextVar[Mapping["Pipeline", str]] = ContextVar("otel_prune.conversations")
@@ -39,107 +48,184 @@ class Pipeline:
     """What all the calls of one Pruner share, and the steps that each of them takes."""
 
     def __init__(
-        self, config: PruneConfig, planner: Planner, observers: Observers, warnings: Warnings
+        self,
+        config: PruneConfig,
+        planner: Planner,
+        warnings: Warnings,
+        telemetry: OpenTelemetryObserver,
+        observers: Sequence[Observer],
     ) -> None:
-        self.config = config
-        self.warnings = warnings
-        self.is_off = config.mode == "off"
-        self.endpoints = planner.endpoints
-        self._observers = observers
-        self.advice = Advice(config, warnings)
-        self._directory = Directory(config, warnings)
-        self.holdout = Holdout(config, self._directory)
-        self._evaluator = Evaluator(config, planner, self._directory, self.holdout, warnings)
+        self.config, self.warnings, self.is_off = config, warnings, config.mode == "off"
+        self.endpoints, self.advice = Endpoints(), Advice(config, warnings)
+        self._planner, self._directory = planner, Directory(config, warnings)
+        # A sub-agent may have a Pruner of its own. All that report to one place count a name once.
+        self.holdout = Holdout(config, self._directory, shared_tasks(telemetry._meters, config))
+        self._telemetry, self._users_observers = telemetry, observers
 
-    def prepare(self, messages: Any, call: CallInfo) -> Prepared:
-        """Evaluate a call and report it."""
-        started = time.perf_counter()
-        prepared = self.evaluate(messages, call)
-        self.report(prepared.evaluation, started)
-        return prepared
-
-    def evaluate(self, messages: Any, call: CallInfo) -> Prepared:
-        messages, call = as_list(messages), self._completed(call)
+    def evaluate(self, messages: Any, info: CallInfo) -> Call:
+        """Find a call's conversation, plan the call, and store the conversation. A failure gives a skip."""
+        messages = as_list(messages)
+        if info.conversation_id is None and (names := current_names.get(None)) and self in names:
+            info = info._replace(conversation_id=names[self])
+        if info.model is not None and type(info.model) is not str:
+            info = info._replace(model=str.__str__(info.model) if isinstance(info.model, str) else None)
+        endpoint = self.endpoints.of(info)
         if self.is_off:
-            return self._evaluator.unchanged(messages, call, None)
-        return self._evaluator.evaluate(messages, call)
+            return self._unplanned(messages, info, endpoint, None)
+        try:
+            form = (info.form or detect(messages)) if type(messages) is list else None
+            if info.unprunable or form is None:
+                return self._unplanned(messages, info, endpoint, info.unprunable or "unsupported_request")
+            request = Request.of(
+                form, messages[:], info
+            )  # the worker may change its list before the usage comes
+            copy = self._directory.check_out(request, self.holdout.arm_of(info.conversation_id).mode)
+            starts_task = self.holdout.is_running and self.holdout.assign(copy)
+            plan, evaluation = self._planner.plan(
+                copy,
+                endpoint,
+                time.time(),
+                has_had_usage=self.endpoints.have_had_usage,
+                starts_task=starts_task,
+            )
+            self._directory.save(copy)
+            return Call(messages, info, endpoint, evaluation, plan)
+        except Exception as error:
+            self.warnings.failure("preparing a request", error)
+            return self._unplanned(messages, info, endpoint, "error")
 
     def report(self, evaluation: Evaluation, started: float) -> None:
-        if not self.is_off:
-            self._observers.tell_evaluation(evaluation, started)
-            self.advice.on_evaluation(evaluation)
+        """Tell the log and the observers of a decision."""
+        if self.is_off:
+            return
+        logger.debug(
+            "otel_prune: %s, mode=%s agent=%r conversation=%r model=%r "
+            "messages=%d candidates=%d savings=%d omitted=%d",
+            f"skip {evaluation.reason}" if evaluation.reason else "fire",
+            *(evaluation.mode, evaluation.agent, evaluation.conversation_id, evaluation.model),
+            *(evaluation.history_len, evaluation.candidate_count),
+            *(evaluation.estimated_savings, evaluation.omitted_tokens),
+        )
+        self.holdout.named_tasks.meet(evaluation.conversation_id, evaluation.agent)
+        self._tell("on_evaluation", evaluation, time.perf_counter() - started)
+        self.advice.on_evaluation(evaluation)
 
-    def record(self, prepared: Prepared, report: Report) -> None:
-        """Record what a response reports. Only the first usable usage counts."""
+    def record(self, call: Call, report: Report) -> None:
+        """Record what a response reports, price it, and tell the observers. Only the first usage counts."""
         try:
-            if self.is_off or not prepared.is_open:
+            if self.is_off or not call.is_open:
                 return
             if (usage := read_usage(report.usage)) is None:
                 self.advice.on_unreadable_usage()
-            elif prepared.close():
-                if report.is_zero_filled and not (usage.cache_read or usage.cache_write):
-                    usage.reports_cache = False
-                is_heard = self._observers.is_anyone_listening()
-                bill = self._evaluator.record(prepared, usage, report, with_parts=is_heard)
-                if prepared.planned:
-                    self.advice.on_bill(prepared.planned[1].conversation, bill)
-                    self.holdout.note_answered(prepared)
+            elif call.close():
+                is_heard = bool(self._users_observers) or self._telemetry._was_heard()
+                bill = self._bill(call, usage, report, is_heard=is_heard)
                 if is_heard:
-                    self._observers.tell_outcome(prepared.evaluation, bill)
-            if report.stop_reason == FULL_WINDOW and prepared.planned:
-                request, copy = prepared.planned
-                self._evaluator.limits.note_overflow(prepared.call, copy)
+                    self._tell("on_outcome", bill.outcome(call.evaluation))
+            if report.stop_reason == FULL_WINDOW and call.plan:
                 size = usage.context if usage else None
-                self._directory.amend(copy, partial(recording.record_overflow, request, size))
+                self._directory.amend(call.plan.copy, partial(record_overflow, call.plan, "", size))
         except Exception as error:
             self.warnings.failure("recording usage", error)
 
-    def record_overflow(self, prepared: Prepared, error: object) -> None:
-        """Note an overflow on the worker's word, whatever we make of the error."""
-        try:
-            self.note_overflow(prepared, read_refusal(error).text)
-        except Exception as ours:
-            self.warnings.failure("reading a refusal", ours)
-
-    def note_overflow(self, prepared: Prepared, error: str) -> None:
+    def record_overflow(self, call: Call, error: str) -> None:
         """Note that a request was too long, so that its conversation's next one clears all it can."""
-        if prepared.planned and prepared.is_open:
-            request, copy = prepared.planned
-            self._evaluator.limits.note_overflow(prepared.call, copy)
-            self._directory.amend(copy, partial(_record_overflow, request, error))
+        if call.plan and call.is_open:
+            self._directory.amend(call.plan.copy, partial(record_overflow, call.plan, error, None))
 
-    async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
-        """Call one of the methods above from async code, in a thread if it may wait for Redis."""
-        if self._directory.is_remote:
-            return await in_thread(partial(function, *args))
-        return function(*args)
+    async def off_loop(self, step: Callable[..., T], *args: Any) -> T:
+        """Take one of the steps above from async code, in a thread if it may wait for Redis."""
+        if self._directory.redis is None:
+            return step(*args)
+        has_started = False
 
-    def _completed(self, call: CallInfo) -> CallInfo:
-        if call.conversation_id is None and (names := current_names.get(None)) and self in names:
-            call = call._replace(conversation_id=names[self])
-        if call.model is not None and type(call.model) is not str:
-            call = call._replace(model=str.__str__(call.model) if isinstance(call.model, str) else None)
-        return call
+        def run() -> T:
+            nonlocal has_started
+            has_started = True
+            return step(*args)
+
+        try:
+            if (limiter := _limiter.get(None)) is None:
+                _limiter.set(limiter := anyio.CapacityLimiter(_MOST_THREADS))
+            return await anyio.to_thread.run_sync(run, limiter=limiter)
+        except RuntimeError:  # no thread can start, as at exit, or anyio does not know this event loop
+            if has_started:
+                raise
+        return step(*args)
+
+    def _unplanned(self, messages: Any, info: CallInfo, endpoint: Endpoint, reason: Reason | None) -> Call:
+        """A call that goes out as it came, without reaching the engine."""
+        (mode, group), starts_task = self.holdout.assign_unplanned(info)
+        length = len(messages) if type(messages) is list else 0
+        evaluation = self._planner.evaluation(
+            Decision(reason), info, mode, history_len=length, task_group=group, starts_task=starts_task
+        )
+        return Call(messages, info, endpoint, evaluation)
+
+    def _bill(self, call: Call, usage: Usage, report: Report, *, is_heard: bool) -> Bill:
+        if report.is_zero_filled and not (usage.cache_read or usage.cache_write):
+            usage.reports_cache = False
+        if tier := tier_name(report.service_tier):
+            usage.terms = usage.terms._replace(service_tier=tier)
+        self.endpoints.have_had_usage = True
+        call.endpoint.note_usage(usage, report.model)
+        if (plan := call.plan) is None:
+            tariff = call.endpoint.tariff(call.info, None, self.config.cache, time.time())
+            return bill_of(usage, usage.context, tariff.on(usage.terms))
+        bill = self._directory.amend(plan.copy, partial(settle, self.config, plan, usage, report, is_heard))
+        self.advice.on_bill(plan.copy.conversation, bill)
+        return bill
+
+    def _tell(self, method: str, *report: object) -> None:
+        for observer in (self._telemetry, *self._users_observers):
+            try:
+                getattr(observer, method)(*report)
+            except Exception as error:
+                self.warnings.failure("an observer", error)
 
 
-def _record_overflow(request: Request, error: str, conversation: Conversation) -> None:
-    is_known = 0 < request.length <= conversation.length
-    size = prompt_size(error, _expected_size(request, conversation)) if is_known else None
-    recording.record_overflow(request, size, conversation)
+def settle(
+    config: PruneConfig,
+    plan: Plan,
+    usage: Usage,
+    report: Report,
+    wants_parts: bool,
+    conversation: Conversation,
+) -> Bill:
+    """Record a response's usage in its conversation, and then price the call."""
+    request = plan.copy.request
+    # The response has had the last word on its model.
+    tariff = plan.endpoint.tariff(request.info, request, config.cache, plan.at).on(usage.terms)
+    applied = applied_edits(report.context_management)
+    answer = record_usage(plan, usage, tariff, applied, conversation, is_literal=report.is_callers_word)
+    bill = price(plan, answer, conversation, config.context_limit)
+    if bill.withheld is not None:
+        conversation.ledger.withheld = bill.withheld
+    if not wants_parts:
+        return bill
+    cleared = plan.cleared if conversation.mode == "active" and answer.omitted else 0
+    return with_parts(bill, plan, conversation.ledger, cleared, bill.size)
 
 
-def _expected_size(request: Request, conversation: Conversation) -> ExpectedSize:
-    """What usage has measured of a request, and the bounds that its size sets on the rest."""
-    ledger = conversation.ledger
-    measured = min(ledger.measured, request.length)
-    known = ledger.base + ledger.tokens_before(measured)
-    size = ledger.sizes[request.length] - ledger.sizes[measured] + (0 if measured else request.outer_size)
-    omitted = request.omitted if conversation.mode == "active" else 0
-    return ExpectedSize(
-        least=known * (1 - _MEASURED_ERROR) + size * LEAST_RATE - omitted,
-        likely=max(1, known + size * ledger.rate - omitted),
-        most=known * (1 + _MEASURED_ERROR) + size * MOST_RATE - omitted,
-    )
+@dataclass
+class Host:
+    """What one attached client, middleware or runner keeps between calls."""
+
+    pipeline: Pipeline
+    agent: str | None = None
+
+    @property
+    def is_off(self) -> bool:
+        return self.pipeline.is_off
+
+    def named(self, info: CallInfo) -> CallInfo:
+        """The call with its agent's and conversation's names. The user's win over a framework's."""
+        conversation = current_names.get({}).get(self.pipeline, info.conversation_id)
+        agent = self.agent or info.agent
+        return info._replace(
+            agent=str(agent) if agent else None,
+            conversation_id=None if conversation in (None, "") else str(conversation),
+        )
 
 
 def as_list(messages: Any) -> Any:

@@ -8,9 +8,8 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
-from otel_prune.calls.attempt import Attempt
+from otel_prune.calls.call import Call, Report
 from otel_prune.calls.pipeline import Pipeline
-from otel_prune.calls.prepared import Prepared, Report
 from otel_prune.providers.refusals import EDITS, Change, Refusal, read_refusal
 
 _MOST_REQUESTS = 3
@@ -33,35 +32,30 @@ _THINKING_LEFT_OUT = (
 
 
 class Recovery:
-    """The requests of one call. `attempt` is the one to send."""
+    """The requests of one call. `planned` has all our changes, and `call` is the request to send."""
 
-    def __init__(self, pipeline: Pipeline, planned: Prepared, *, needs_usage: bool) -> None:
-        self._pipeline, self._endpoint = pipeline, pipeline.endpoints.of(planned.call)
-        self.planned, self._needs_usage = planned, needs_usage
-        self._conversation = planned.conversation_key
-        full = Attempt(planned, needs_usage, self._endpoint.stale_before(self._conversation))
-        self._paused = [c for c in {"markers", *full.ours} if self._endpoint.is_paused(c, self._conversation)]
-        self._doubted = [c for c in full.ours if c in self._endpoint.in_doubt(planned.call.idempotency_key)]
-        self.attempt = self._first = full.without([*self._paused, *self._doubted])
+    def __init__(self, pipeline: Pipeline, planned: Call) -> None:
+        self._pipeline, self._endpoint, self.planned = pipeline, planned.endpoint, planned
+        self._conversation = key = planned.conversation_key
+        self._paused = self._endpoint.paused(
+            ["markers", *planned.ours], key
+        )  # paused markers are not planned
+        self._doubted = [
+            c for c in self._endpoint.in_doubt(planned.info.idempotency_key) if c in planned.ours
+        ]
+        withheld = [*self._paused, *self._doubted]
+        self.call = self._first = planned.without(withheld) if withheld else planned
+        self.call.stale_before = self._endpoint.stale_before(key)
         self.failure: object = None  # the one that the caller would have had without us, as far as we know
         self.retries_are_spent = False
-        self._refused: tuple[Attempt, Refusal] | None = None  # the last such request
+        self._refused: tuple[Call, Refusal] | None = None  # the last such request
         self._requests = 1
         self._is_accepted = self._has_callers_failure = False
 
-    def again(self) -> "Recovery":
-        """A fresh start on the same evaluation, for a host that repeats a failed call."""
-        return Recovery(self._pipeline, self.planned, needs_usage=self._needs_usage)
-
-    def forget_usage_option(self) -> None:
-        """Note that the option never went out, since the call was no stream that needed it."""
-        self._needs_usage = False
-        self.attempt = self.attempt.without(["usage option"])
-
     def abandon_changes(self) -> None:
         """After a fault of our own, make the caller's request the one to send, and the last."""
-        self.attempt.prepared.close()  # its evaluation no longer describes it, so no usage is recorded
-        self.attempt = self._first = self._callers_own()
+        self.call.close()  # its evaluation no longer describes it, so no usage is recorded
+        self.call = self._first = self._callers_own()
         self._requests, self._refused = _MOST_REQUESTS, None
 
     def recover(self, failure: object, hidden: object, *, runs_tools: bool) -> bool:
@@ -70,17 +64,16 @@ class Recovery:
         `hidden` is what the server said, for a failure that the host raised in its own words.
         """
         if not self._has_callers_failure:
-            self.failure, self._has_callers_failure = failure, self.attempt.is_callers_own
-        refusal = read_refusal(hidden or failure)
+            self.failure, self._has_callers_failure = failure, self.call.is_callers_own
+        refusal, info = read_refusal(hidden or failure), self.call.info
         self._note_overflow(refusal)
-        call = self.planned.call
-        may_run_twice = (runs_tools or call.runs_tools) and not refusal.is_invalid
-        is_harmless = not (refusal.is_final or call.idempotency_key or may_run_twice)
-        if not is_harmless or (following := self._next_attempt(refusal)) is None:
+        may_run_twice = (runs_tools or info.runs_tools) and not refusal.is_invalid
+        is_harmless = not (refusal.is_final or info.idempotency_key or may_run_twice)
+        if not is_harmless or (following := self._next_request(refusal)) is None:
             self._note_failed()
             return False
         self.retries_are_spent |= refusal.is_retried_by_sdks
-        self._refused, self.attempt = (self.attempt, refusal), following
+        self._refused, self.call = (self.call, refusal), following
         self._requests += 1
         return True
 
@@ -88,7 +81,7 @@ class Recovery:
         """Note that the provider took the request, and learn from how it differs from those that failed."""
         if self._is_accepted:
             return
-        self._is_accepted, endpoint, sent = True, self._endpoint, self.attempt.ours
+        self._is_accepted, endpoint, sent = True, self._endpoint, self.call.ours
         endpoint.note_accepted(sent, [c for c in self._paused if c not in sent], self._conversation)
         if self._doubted:
             endpoint.note_doubt(())
@@ -96,11 +89,10 @@ class Recovery:
         if self._refused:
             refused, refusal = self._refused
             self._blame([change for change in refused.ours if change not in sent], refusal.named_changes)
-        if self.attempt.stale_before:
-            endpoint.note_stale_thinking(self._conversation, self.attempt.stale_before)
+        if self.call.stale_before:
+            endpoint.note_stale_thinking(self._conversation, self.call.stale_before)
             self._pipeline.warnings.once("stale thinking", _THINKING_LEFT_OUT)
-        evaluation = self.attempt.prepared.evaluation
-        if evaluation is not self._first.prepared.evaluation:
+        if (evaluation := self.call.evaluation) is not self._first.evaluation:
             # What is new in the history was counted with the first request.
             evaluation = replace(
                 evaluation, starts_task=False, missed_calls=0, repeat_count=0, refetch_count=0, tool_tokens=()
@@ -111,34 +103,31 @@ class Recovery:
         """Record a response's usage, or learn from a failure that came too late for another request."""
         if report.failure is None:
             self.accept()
-            self._pipeline.record(self.attempt.prepared, report)
+            self._pipeline.record(self.call, report)
             return
         self._note_overflow(read_refusal(report.failure))
         if not self._is_accepted:
             self._note_failed()
 
-    def _next_attempt(self, refusal: Refusal) -> Attempt | None:
-        failed = self.attempt
+    def _next_request(self, refusal: Refusal) -> Call | None:
+        failed = self.call
         if self._is_accepted or self._requests == _MOST_REQUESTS:
             return None
         callers_own = None if self._has_callers_failure else self._callers_own()
         has_room = callers_own is None or self._requests < _MOST_REQUESTS - 1
-        untried = self._untried(failed.ours)
         if refusal.says_overflow:
             return (self._smaller() if has_room else None) or callers_own
-        if not (refusal.is_invalid or untried):
+        if not (refusal.is_invalid or self._untried(failed.ours)):
             return None
         if has_room and refusal.says_stale_thinking and self._may_have_made_thinking_stale():
-            return replace(failed, stale_before=len(failed.prepared.history))
+            return replace(failed, stale_before=len(failed.history))
         suspects = self._suspects(failed.ours, refusal.named_changes)
-        if callers_own and has_room and suspects:
-            return failed.without(suspects)
-        return callers_own
+        return failed.without(suspects) if callers_own and has_room and suspects else callers_own
 
     def _note_overflow(self, refusal: Refusal) -> None:
         """Have the conversation clear all it can, unless only a request without our edit was too long."""
-        if refusal.says_overflow and (self.attempt.prepared.changes or not self._first.prepared.changes):
-            self._pipeline.note_overflow(self.attempt.prepared, refusal.text)
+        if refusal.says_overflow and (self.call.is_edited or not self._first.is_edited):
+            self._pipeline.record_overflow(self.call, refusal.text)
 
     def _untried(self, changes: Collection[Change]) -> list[Change]:
         return [change for change in changes if change not in self._endpoint.accepted]
@@ -152,36 +141,38 @@ class Recovery:
         """Count a refusal against the likeliest of the changes that an accepted request was without."""
         for change in self._suspects(lost, named) or lost[:1]:
             self._endpoint.note_refused(change, self._conversation, is_named=change in named)
-            if self._endpoint.is_paused(change, self._conversation):
+            if self._endpoint.paused([change], self._conversation):
                 self._pipeline.warnings.once(_PAUSED[change], _PAUSED[change])
 
     def _note_failed(self) -> None:
         """Have the next request go without the untried changes that this one had when it failed for good."""
-        if (untried := self._untried(self.attempt.ours)) or self._doubted:
-            self._endpoint.note_doubt(untried, self.planned.call.idempotency_key)
+        if (untried := self._untried(self.call.ours)) or self._doubted:
+            self._endpoint.note_doubt(untried, self.call.info.idempotency_key)
 
-    def _callers_own(self) -> Attempt:
-        return Attempt(self._first.prepared.without_edit())
+    def _callers_own(self) -> Call:
+        return replace(self._first.without(self._first.ours), stale_before=0)
 
-    def _smaller(self) -> Attempt | None:
+    def _smaller(self) -> Call | None:
         """The call planned again after its overflow, if that clears more."""
-        failed, why = self.attempt.prepared, "untouched"
-        if failed.planned and failed.evaluation.mode == "active":
-            again = self._pipeline.evaluate(failed.history, failed.call)
-            if again.changes and again.planned and again.planned[0].cleared > failed.planned[0].cleared:
-                smaller = replace(self.attempt, prepared=again)
+        failed, why = self.call, "untouched"
+        if failed.plan and failed.evaluation.mode == "active":
+            again = self._pipeline.evaluate(failed.history, failed.info)
+            if again.is_edited and again.plan and again.plan.cleared > failed.plan.cleared:
+                again.asks_for_usage, again.stale_before = failed.asks_for_usage, failed.stale_before
                 # No request is left to find out whether these are taken.
-                return smaller.without([c for c in self._untried(smaller.ours) if c not in EDITS])
+                return again.without([c for c in self._untried(again.ours) if c not in EDITS])
             why = "resent" if self._requests > 1 else again.evaluation.reason or "no_candidates"
         self._pipeline.advice.on_cannot_fit(why)
         return None
 
     def _may_have_made_thinking_stale(self) -> bool:
         """Whether some worker may have sent placeholders under this history's signed thinking."""
-        prepared = self.attempt.prepared
-        if prepared.planned is None or prepared.clears_on_client or prepared.evaluation.mode != "active":
+        plan = self.call.plan
+        if plan is None or plan.placeholders or self.call.evaluation.mode != "active":
             return False
-        conversation, length = prepared.planned[1].conversation, len(prepared.history)
-        is_long = conversation.ledger.tokens_before(length) > self._pipeline.config.protected_tokens
-        has_results = bool(conversation.results.indexes)
-        return conversation.status.signed and is_long and has_results and self.attempt.stale_before < length
+        history, ledger = plan.copy.conversation.history, plan.copy.conversation.ledger
+        is_long = ledger.tokens_before(plan.length) > self._pipeline.config.protected_tokens
+        is_signed = history.signed_at is not None
+        return (
+            is_signed and is_long and bool(history.results.indexes) and self.call.stale_before < plan.length
+        )

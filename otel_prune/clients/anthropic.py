@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
 from otel_prune.clients.dialect import Body, Dialect, LlmRequest, add_labels
 from otel_prune.clients.model_facts import with_claudes_rules
-from otel_prune.core.call import CallInfo
 from otel_prune.formats.anthropic import ANTHROPIC as ANTHROPIC_FORM
 from otel_prune.formats.content import fields
 from otel_prune.providers import claude
@@ -14,6 +13,7 @@ from otel_prune.providers.caches import outer_markers
 from otel_prune.providers.names import model_names, standard_provider
 from otel_prune.providers.refusals import failure_in
 from otel_prune.providers.usage import HOSTED_TOOL_RAN, Usage, read_usage
+from otel_prune.records.request import CallInfo
 
 
 def _target(client: object, path: str, body: Body) -> LlmRequest:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from otel_prune.calls.host import Host
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients import bedrock, gemini, langchain, sdk_clients
 
 

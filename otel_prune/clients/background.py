@@ -6,8 +6,8 @@ from typing import Any
 from cachetools import TTLCache
 
 from otel_prune.base.locks import ForkSafeLock
-from otel_prune.calls.host import Host
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.body_readers import parsed
 from otel_prune.clients.dialect import http_of, report_in
 from otel_prune.clients.hooks import Invocation

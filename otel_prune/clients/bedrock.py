@@ -3,23 +3,22 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from otel_prune.calls.host import Host
-from otel_prune.calls.model_call import Description
+from otel_prune.calls.call import Report
 from otel_prune.calls.ownership import claimant
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.body_readers import parsed
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
+from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.model_facts import is_a, with_claudes_rules
 from otel_prune.clients.streams import StreamReader, Watcher, passing_for
 from otel_prune.clients.wrappers import hooked_copy
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import Changes, merged
+from otel_prune.core.plan import Changes, merged
 from otel_prune.formats.content import fields, parts
 from otel_prune.formats.converse import CONVERSE
 from otel_prune.providers import claude
 from otel_prune.providers.caches import outer_markers
 from otel_prune.providers.side_effects import runs_tools
+from otel_prune.records.request import CallInfo
 
 _SERVICE = "bedrock-runtime"
 _MODEL_FIELDS = "additionalModelRequestFields"
@@ -55,7 +54,7 @@ def _prune(invocation: Invocation, host: Host) -> Callable[[], Any] | None:
 HOOK = Hook("botocore.client", "BaseClient._make_api_call", _prune, ("operation_name", "api_params"))
 
 
-class ConverseCall(HookedCall):
+class ConverseCall(ModelCall):
     def describe(self) -> Description:
         params = self.invocation.given["api_params"]
         model, model_fields = params.get("modelId"), fields(params.get(_MODEL_FIELDS))
@@ -108,7 +107,7 @@ class InvokeModelCall(ConverseCall):
 
     def describe(self) -> Description:
         self.host.pipeline.warnings.once("invoke_model", _INVOKE_MODEL)
-        call = super().describe().call._replace(unprunable="unsupported_request")
+        call = super().describe().info._replace(unprunable="unsupported_request")
         return Description(_messages_in(self.invocation.given["api_params"]["body"]), call)
 
     def report_of(self, response: Any) -> None:

@@ -5,8 +5,7 @@ from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from otel_prune.calls.host import Host
-from otel_prune.calls.pipeline import current_names
+from otel_prune.calls.pipeline import Host, current_names
 from otel_prune.clients.hooks import Invocation
 
 T = TypeVar("T")

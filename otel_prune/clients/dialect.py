@@ -6,11 +6,11 @@ import io
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from otel_prune.calls.prepared import Report
-from otel_prune.core.call import CallInfo
+from otel_prune.calls.call import Report
 from otel_prune.formats.content import fields, parts
 from otel_prune.providers.refusals import failure_in_place_of_answer
 from otel_prune.providers.usage import usage_in
+from otel_prune.records.request import CallInfo
 
 _PREAMBLE = ("ping", "response.created", "response.in_progress")
 _MOST_VALUES = 5_000_000  # a body with more contains itself, and the SDK will say so

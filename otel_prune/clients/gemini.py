@@ -8,21 +8,20 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from otel_prune.base.reports import Reason
-from otel_prune.calls.host import Host
-from otel_prune.calls.model_call import Description
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.body_readers import parsed
 from otel_prune.clients.contexts import keep_names
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
+from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.model_facts import is_a
 from otel_prune.clients.wrappers import hooked_copy
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import Changes
+from otel_prune.core.plan import Changes
 from otel_prune.formats.content import fields, parts, replaced
 from otel_prune.formats.gemini import GEMINI
 from otel_prune.formats.json_output import as_text
 from otel_prune.providers.side_effects import idempotency_key, runs_tools
+from otel_prune.records.request import CallInfo
 
 MODELS, INTERACTIONS = "google.genai.models", "google.genai._gaos.google_genai"
 
@@ -108,7 +107,7 @@ def _model_name(model: object) -> str | None:
     return model.rpartition("models/")[2] if isinstance(model, str) else None
 
 
-class GeminiCall(HookedCall):
+class GeminiCall(ModelCall):
     def describe(self) -> Description:
         given = self.invocation.given
         call, contents = describe_request(given["model"], given.get("config")), given["contents"]

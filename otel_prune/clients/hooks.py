@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 from wrapt import FunctionWrapper
 
-from otel_prune.calls.host import Host
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.proxies import with_attributes
 
 _MISSING = (

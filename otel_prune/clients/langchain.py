@@ -5,9 +5,8 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
-from otel_prune.calls.host import Host
 from otel_prune.calls.ownership import claimant
-from otel_prune.calls.pipeline import Pipeline
+from otel_prune.calls.pipeline import Host, Pipeline
 from otel_prune.clients.contexts import keep_names, under_current_names
 from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.clients.model_facts import is_a

@@ -14,20 +14,19 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
-from otel_prune.calls.host import Host
-from otel_prune.calls.model_call import Description
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients import langchain_claude
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Invocation
+from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.model_facts import holds_models, is_a, markers_in, takes_breakpoints, with_settings
 from otel_prune.clients.overhearing import start_overhearing
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import Changes
+from otel_prune.core.plan import Changes
 from otel_prune.formats.content import fields, parts
 from otel_prune.formats.langchain import LANGCHAIN
 from otel_prune.providers.names import standard_provider
 from otel_prune.providers.usage import HOSTED_TOOL_RAN, is_hosted_tool_run
+from otel_prune.records.request import CallInfo
 
 _MODEL_SETTINGS = (
     "betas",
@@ -42,7 +41,7 @@ _CLIENT_FIELDS = ("root_client", "root_async_client", "_client", "_async_client"
 _URL_FIELDS = ("anthropic_api_url", "openai_api_base", "base_url", "api_base", "endpoint_url")
 
 
-class LangChainCall(HookedCall):
+class LangChainCall(ModelCall):
     """A call of the method of this name, on a chat model under any bindings."""
 
     def __init__(self, host: Host, invocation: Invocation, method: str) -> None:
@@ -106,8 +105,8 @@ class LangChainCall(HookedCall):
 
     def read_event(self, event: Any, report: Report) -> None:
         message = _message_in(event)
-        if fields(message.usage_metadata).get("total_cost") == 0 and self.prepared:
-            self.prepared.close()  # that is how LangChain marks an answer from its own cache
+        if fields(message.usage_metadata).get("total_cost") == 0 and self.call:
+            self.call.close()  # that is how LangChain marks an answer from its own cache
         elif message.usage_metadata:  # a chunk holds what it adds
             report.usage = add_usage(report.usage, message.usage_metadata)  # type: ignore[arg-type]
         if any(map(is_hosted_tool_run, parts(message.content))):

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from otel_prune.calls.host import Host
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.hooks import Hook
 from otel_prune.clients.model_facts import markers_in
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import Changes, merged
+from otel_prune.core.plan import Changes, merged
 from otel_prune.formats.content import fields, parts, replaced
 from otel_prune.formats.langchain import LangChain
 from otel_prune.formats.markers import CACHE_CONTROL, Marker
 from otel_prune.providers import claude
+from otel_prune.records.request import CallInfo
 
 _NOTE = "otel_prune_marker"
 

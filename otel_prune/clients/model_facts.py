@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from otel_prune.core.call import CallInfo
-from otel_prune.core.deployments import hides_model
 from otel_prune.formats.content import fields, parts
 from otel_prune.providers.caches import OuterMarkers, cache_of, outer_markers
 from otel_prune.providers.names import model_names
+from otel_prune.providers.prices import hides_model
 from otel_prune.providers.side_effects import idempotency_key, runs_tools
+from otel_prune.records.request import CallInfo
 
 # Frameworks put a provider's name, or "use_", in front of these.
 _SERVER_HISTORY = (
@@ -71,16 +71,3 @@ def holds_models(model: object, *kinds: type) -> bool:
         if any(isinstance(other, kinds) for other in held):
             return True
     return False
-
-
-def usage_report(
-    prompt: object, output: object, read: object, write: object, long_write: object
-) -> dict[str, Any]:
-    """A framework's figures as `read_usage` takes them. `prompt` includes the cached tokens."""
-    cache = {
-        "cache_read_tokens": read,
-        "cache_write_tokens": write,
-        "cache_creation": {"ephemeral_1h_input_tokens": long_write},
-    }
-    # A framework gives 0 for a figure that the provider left out.
-    return {"input_tokens": prompt, "output_tokens": output, **(cache if read or write else {})}

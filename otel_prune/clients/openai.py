@@ -1,8 +1,7 @@
 """The `openai` SDK: Chat Completions and Responses."""
 
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
 from otel_prune.clients.dialect import Body, Dialect, LlmRequest, add_labels
-from otel_prune.core.call import CallInfo
 from otel_prune.formats.content import fields
 from otel_prune.formats.openai_chat import OPENAI_CHAT
 from otel_prune.formats.openai_responses import OPENAI_RESPONSES
@@ -10,6 +9,7 @@ from otel_prune.providers.caches import outer_markers
 from otel_prune.providers.names import model_names, standard_provider
 from otel_prune.providers.refusals import failure_in
 from otel_prune.providers.usage import read_usage, usage_in
+from otel_prune.records.request import CallInfo
 
 
 def _target(client: object, path: str, body: Body) -> LlmRequest:

@@ -8,31 +8,31 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from otel_prune.calls.host import Host
+from otel_prune.calls.call import Call, Report
 from otel_prune.calls.ownership import claimant
-from otel_prune.calls.prepared import Prepared, Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.dialect import Dialect
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Invocation
+from otel_prune.clients.model_call import ModelCall
 from otel_prune.clients.sdk_call import SdkCall
 from otel_prune.clients.sdk_clients import request_hooks
-from otel_prune.core.changes import NO_CHANGES
+from otel_prune.core.plan import NO_CHANGES
 
 
 class _OverheardRequest(SdkCall):
     """One request of the outer call. It has no send loop, and reports to the outer call."""
 
-    outer: HookedCall
+    outer: ModelCall
 
     @property
-    def prepared(self) -> Prepared | None:
-        return self.outer.prepared
+    def call(self) -> Call | None:
+        return self.outer.call
 
     @property
     def asks_for_usage(self) -> bool:
         return self._is_silent and self.outer.asks_for_usage
 
-    def sender_for(self, outer: HookedCall, *, is_async: bool) -> Callable[[], Any]:
+    def sender_for(self, outer: ModelCall, *, is_async: bool) -> Callable[[], Any]:
         self.outer, self.is_async, outer.has_silent_stream = outer, is_async, self._is_silent
         outer.runs_tools |= self._info.runs_tools
         asking = NO_CHANGES.adding("stream_options", {"include_usage": True})
@@ -43,8 +43,8 @@ class _OverheardRequest(SdkCall):
     async def _exchange(self, invocation: Invocation, is_async: bool) -> Any:
         response = await super()._exchange(invocation, is_async)
         self.outer.refusal = self.refusal
-        with self._guarded("reading a response"):
-            self.outer.heard, self.stream = self.read(response), None
+        with self.guarded("reading a response"):
+            self.outer.heard, self.stream = self.heard or self.report_of(response), None
         return response
 
     async def stream_again(self, refusal: object, close: object) -> None:

@@ -6,24 +6,22 @@ Both send every call style through the client's `request`, once per call and out
 from functools import partial
 from typing import Any, Self
 
-from otel_prune.calls.host import Host
-from otel_prune.calls.model_call import Description
-from otel_prune.calls.pipeline import as_list
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import Host, as_list
 from otel_prune.clients import background
 from otel_prune.clients.body_readers import BedrockEventReader, BodyReader, ServerSentEventReader, parsed
 from otel_prune.clients.dialect import Body, Dialect, LlmRequest, http_of, report_in
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Invocation
+from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.streams import StreamReader, Watcher
-from otel_prune.core.changes import Changes, merged
+from otel_prune.core.plan import Changes, merged
 from otel_prune.formats.content import fields
 from otel_prune.providers import claude
 from otel_prune.providers.refusals import is_unfinished
 from otel_prune.providers.side_effects import idempotency_key, runs_tools
 
 
-class SdkCall(HookedCall):
+class SdkCall(ModelCall):
     def __init__(self, host: Host, invocation: Invocation, dialect: Dialect, target: LlmRequest) -> None:
         super().__init__(host, invocation)
         self._dialect, self._target, self._body = dialect, target, Body(invocation.given["options"])
@@ -108,9 +106,9 @@ class SdkCall(HookedCall):
 
     def record(self, report: Report) -> None:
         is_unasked = self._lacks_usage and not self._is_silent
-        if is_unasked and report.failure is None and not report.usage and self.prepared:
-            self.host.pipeline.endpoints.of(self._info).note_stream_without_usage()
-            self.prepared.close()  # the next stream asks, so there is nothing to warn of
+        if is_unasked and report.failure is None and not report.usage and self.call:
+            self.host.pipeline.endpoints.of(self._info).streams_no_usage = True
+            self.call.close()  # the next stream asks, so there is nothing to warn of
         self._pass_on(report)
 
     def _pass_on(self, report: Report) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
 
-from otel_prune.calls.host import Host
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients import background
 from otel_prune.clients.anthropic import ANTHROPIC
 from otel_prune.clients.dialect import Dialect

@@ -1,18 +1,25 @@
 """The one stream watcher. It passes a stream's items on, and records the report that they hold."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from otel_prune.calls.model_call import run_now
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
 from otel_prune.clients.contexts import END
 from otel_prune.clients.proxies import Proxy
 
 if TYPE_CHECKING:
-    from otel_prune.clients.hooked_call import HookedCall
+    from otel_prune.clients.model_call import ModelCall
+
+
+def run_now(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """The result of a coroutine that waits for nothing. So one piece of code serves sync and async calls."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return end.value
 
 
 class StreamReader:
@@ -54,8 +61,8 @@ class Watcher:
     Usage is recorded before its item is passed on, since the caller may stop there.
     """
 
-    def __init__(self, call: "HookedCall", reader: StreamReader, items: Any, handle: Any = None) -> None:
-        self._call, self._reader, self._items, self._handle = call, reader, items, handle
+    def __init__(self, owner: "ModelCall", reader: StreamReader, items: Any, handle: Any = None) -> None:
+        self._owner, self._reader, self._items, self._handle = owner, reader, items, handle
         self._source = items if handle is None else handle
         self._ready: deque[Any] = deque()
         self._spent: list[Any] = []  # refused streams, which would close the handle as they are collected
@@ -91,32 +98,33 @@ class Watcher:
             report = self._reader.report
             if self._is_recording and (self._has_ended or report.is_final or report.failure):
                 self._is_recording = False
-                await self._call.arecord(report) if is_async else self._call.record(report)
+                record = self._owner.record
+                await self._owner.step(record, report) if is_async else record(report)
             if self._ready or self._has_ended:
                 return
-            call, was_waiting = self._call, self._is_recording and not self._reader.has_begun
+            owner, was_waiting = self._owner, self._is_recording and not self._reader.has_begun
             passed = await self._pull(is_async)
-            if was_waiting and self._reader.has_begun and not call.refusal:
-                call.accept()
+            if was_waiting and self._reader.has_begun and not owner.refusal:
+                owner.accept()
             # The client below may have seen an error event that a framework takes for none.
-            elif was_waiting and (refusal := report.failure or call.refusal) and is_async == call.is_async:
+            elif was_waiting and (refusal := report.failure or owner.refusal) and is_async == owner.is_async:
                 passed = await self._in_place_of(passed, refusal, is_async)
             self._ready.extend(passed)
 
     async def _pull(self, is_async: bool) -> Sequence[Any]:
         """Read one item, and return those to pass on for it."""
         try:
-            with self._call.claim():
+            with self._owner.claim():
                 item = await anext(self._items, END) if is_async else next(self._items, END)
         except Exception as error:
             self._has_ended, self._reader.report.failure = True, error
             return [_Raised(error)]
         self._has_ended = item is END
         try:
-            if self._call.prepared:
+            if self._owner.call:
                 return self._reader.finish() if item is END else self._reader.take(item)
         except Exception as error:
-            self._call.host.pipeline.warnings.failure("reading a response", error)
+            self._owner.host.pipeline.warnings.failure("reading a response", error)
             self._reader, self._is_recording = StreamReader(lambda event, report: None), False
         return [] if item is END else [item]
 
@@ -124,11 +132,11 @@ class Watcher:
         """Go on with the call's next stream, if it has one. Returns the items to pass on for the refusal."""
         self._is_recording = False
         try:
-            other = await self._call.stream_again(refusal, partial(self.aclose, is_async=is_async))
+            other = await self._owner.stream_again(refusal, partial(self.aclose, is_async=is_async))
         except Exception as error:
             return [_Raised(error)]
         if other is None:
-            own = self._call.failure
+            own = self._owner.failure
             is_raised = refused and type(refused[-1]) is _Raised and isinstance(own, Exception)
             return [_Raised(own)] if is_raised else refused
         self._spent.append(self._items)

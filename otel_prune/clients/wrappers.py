@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from wrapt import BoundFunctionWrapper
 
-from otel_prune.calls.host import Host
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.hooks import Hook, without_hook
 
 T = TypeVar("T")

@@ -1,1 +1,1 @@
-"""Between a host and the engine: what is new, what may be cleared, and who clears it."""
+"""Deciding a call, working out the changes to its request, and recording its usage."""

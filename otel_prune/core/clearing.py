@@ -3,7 +3,7 @@
 import fnmatch
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from otel_prune.base.config import PruneConfig
@@ -15,6 +15,8 @@ from otel_prune.formats.form import Form
 from otel_prune.formats.pairing import Pair, pair_results
 from otel_prune.formats.weight import text_size
 from otel_prune.records.conversation import Conversation
+from otel_prune.records.history import History
+from otel_prune.records.request import Request
 
 Keep = Callable[[str, Mapping[str, Any]], bool]
 Summarize = Callable[[str, Mapping[str, Any], str], str]
@@ -35,21 +37,22 @@ def smallest_cleared(conversation: Conversation, form: Form) -> float:
     if form.keeps_summary:
         return 0
     ledger, (least, most) = conversation.ledger, _SMALLEST_SIZES
-    has_shown_its_rate = len(ledger.requests.lengths) > 2 and not conversation.progress
+    has_shown_its_rate = len(ledger.requests.lengths) > 2 and not conversation.fires.progress
     return max(least, min(most, _FEWEST_TOKENS / ledger.rate)) if has_shown_its_rate else most
 
 
-def tool_names(conversation: Conversation, form: Form, messages: Sequence[Any]) -> list[str]:
-    names, slots = [], conversation.tools.call_slots
-    for row, index in enumerate(conversation.tools.call_indexes):
-        names.append(form.calls(messages[index])[slots[row]].name if index >= 0 else "")
-    return names
+def tool_names(history: History, request: Request) -> list[str]:
+    """The name of each row of the history's tools."""
+    calls = zip(history.tools.call_indexes, history.tools.call_slots, strict=True)
+    return [request.form.calls(request.messages[at])[slot].name if at >= 0 else "" for at, slot in calls]
 
 
-def pairs_of_rows(conversation: Conversation, form: Form, messages: Sequence[Any], rows: range) -> list[Pair]:
-    """These rows of the conversation's results, each with its call."""
-    indexes, slots = conversation.results.indexes, conversation.results.slots
-    found = pair_results(form, messages, conversation.ledger.traits, indexes[rows[0]], indexes[rows[-1]] + 1)
+def pairs_of_rows(history: History, request: Request, rows: range) -> list[Pair]:
+    """These rows of the history's results, each with its call."""
+    indexes, slots = history.results.indexes, history.results.slots
+    found = pair_results(
+        request.form, request.messages, history.traits, indexes[rows[0]], indexes[rows[-1]] + 1
+    )
     by_place = {(pair.message_index, pair.result.slot): pair for pair in found}
     return [by_place[indexes[row], slots[row]] for row in rows]
 
@@ -92,18 +95,17 @@ class Clearing:
             )
         return size if size > 0 else 0
 
-    def apply(self, conversation: Conversation, form: Form, messages: Sequence[Any]) -> list[Any]:
+    def apply(self, conversation: Conversation, request: Request) -> list[Any]:
         """A new list in which the conversation's cleared results are left out."""
-        results = conversation.results
-        indexes = results.indexes[: conversation.cleared]
+        history, cleared, outgoing = conversation.history, conversation.fires.cleared, list(request.messages)
         if self._summarize:
-            pairs = pairs_of_rows(conversation, form, messages, range(conversation.cleared))
-            placeholders: Iterable[str] = [self._placeholder(form, pair) for pair in pairs]
+            pairs = pairs_of_rows(history, request, range(cleared))
+            placeholders = [self._placeholder(request.form, pair) for pair in pairs]
         else:
-            by_tool = [*map(default_placeholder, tool_names(conversation, form, messages))]
-            placeholders = [by_tool[tool] for tool in results.tools]
-        outgoing = list(messages)
-        form.clear(outgoing, zip(indexes, results.slots, placeholders, strict=False))
+            by_tool = [*map(default_placeholder, tool_names(history, request))]
+            placeholders = [by_tool[tool] for tool in history.results.tools[:cleared]]
+        edits = zip(history.results.indexes, history.results.slots, placeholders, strict=False)
+        request.form.clear(outgoing, edits)
         return outgoing
 
     def _is_listed(self, tool: str) -> bool:

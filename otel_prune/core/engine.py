@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from otel_prune.base.reports import Reason
+from otel_prune.records.fires import Boundary, Decision
 
 _NUMBERS = (float, int)
 
@@ -14,18 +14,6 @@ _NUMBERS = (float, int)
 class Estimators:
     tokens_before: Callable[[int], object]  # index -> the tokens before it, or None without data
     savings: Callable[[int], int]  # count -> the tokens saved by clearing that many results, oldest first
-
-
-class Boundary(NamedTuple):
-    start: int  # the index of the first protected entry
-    tail_tokens: int  # from there on
-
-
-class Decision(NamedTuple):
-    reason: Reason | None  # why it is a skip; None for a fire
-    boundary: Boundary | None = None
-    candidates: int = 0
-    savings: int = 0
 
 
 def decide(

@@ -1,17 +1,17 @@
-"""Entering a history's new messages into its conversation."""
+"""Reading a request's new messages into its conversation's history."""
 
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from otel_prune.core.clearing import Clearing, smallest_cleared
 from otel_prune.core.server_clearing import is_excluded
 from otel_prune.formats.content import arguments_identity
-from otel_prune.formats.form import FROM_MODEL, HAS_MEDIA, Form
+from otel_prune.formats.form import FROM_MODEL, HAS_MEDIA
 from otel_prune.formats.pairing import Pair, pair_results
 from otel_prune.formats.weight import text_size
 from otel_prune.providers.server_clearing import MOST_TINY_BYTES
 from otel_prune.records.conversation import Conversation
+from otel_prune.records.request import Request
 
 
 class Intake(NamedTuple):
@@ -29,99 +29,79 @@ class Intake(NamedTuple):
         return Intake(results, self.repeats if results else 0, refetches, self.keep_error)
 
 
-def take_in(
-    conversation: Conversation,
-    form: Form,
-    messages: Sequence[Any],
-    clearing: Clearing,
-    is_rejected: Callable[[str], bool] | None,
-    *,
-    on_server: bool,
-) -> Intake:
-    start, end, lacks_details = conversation.length, len(messages), conversation.lacks_details
-    for index in range(start, end):
-        _take_in_message(conversation, form, messages[index], index)
+def weigh_instructions(conversation: Conversation, request: Request) -> None:
+    """Follow later system messages, whose text may have changed although their fingerprints have not."""
+    for index in request.info.instructions or request.later_instructions:
+        if conversation.history.floor <= index < conversation.history.length:
+            size, _ = request.form.weigh(request.messages[index])
+            conversation.resize_message(index, size, is_in_preamble=index < request.preamble.messages)
 
-    status, repeats, refetches, keep_error = conversation.status, 0, [], None
-    first = status.floor if lacks_details else max(start, status.floor)
-    pairs = pair_results(form, messages, conversation.ledger.traits, first, end)
+
+def take_in(conversation: Conversation, request: Request, clearing: Clearing, *, on_server: bool) -> Intake:
+    history, form, is_rejected = conversation.history, request.form, request.info.is_rejected
+    start, lacks_details = history.length, history.lacks_details
+    _add_messages(conversation, request)
+
+    repeats, refetches, keep_error = 0, [], None
+    first = history.floor if lacks_details else max(start, history.floor)
+    pairs = pair_results(form, request.messages, history.traits, first, history.length)
     smallest = smallest_cleared(conversation, form)
     for pair in pairs:
         index, result, call = pair.message_index, pair.result, pair.call
         if is_rejected and is_rejected(str(result.call_id)):
             result.from_person = True
-        arguments = _encoded(arguments_identity(call.arguments))
-        tool_digest, call_digest = _digests(call.name, arguments)
-        tool, size = conversation.add_tool(pair, tool_digest), _size(form, result.content)
+        identity = arguments_identity(call.arguments)
+        arguments = (
+            identity if isinstance(identity, bytes) else str(identity).encode("utf-8", "surrogatepass")
+        )
+        tool_digest = zlib.crc32(call.name.encode("utf-8", "surrogatepass"))
+        # Format 1 holds this one big-endian.
+        call_digest = int.from_bytes(zlib.crc32(arguments, tool_digest).to_bytes(4), "little")
+        size = text_size(result.content) if isinstance(result.content, str) else form.weigh(result.content)[0]
         is_words = clearing.keeps_words(form, pair)
         try:
             excess = 0 if is_words else clearing.excess(form, pair, size, smallest)
         except Exception as error:
             excess, keep_error = 0, error
         # The server never clears a tiny text.
-        is_spared = (is_words and size > MOST_TINY_BYTES) or bool(result.content and not result.clearable)
+        spared = (is_words and size > MOST_TINY_BYTES) or bool(result.content and not result.clearable)
         read_size = 0 if call.by_program else size
-        conversation.add_output(
-            index, tool, read_size, len(arguments), is_clearable=excess > 0, is_spared=is_spared
+        tool = history.add_output(
+            pair, tool_digest, read_size, len(arguments), clearable=excess > 0, spared=spared
         )
         if index < start:
             continue
 
-        if pair.call_index >= status.seen and conversation.has_call(call_digest):
+        if pair.call_index >= history.seen and (earlier := history.rows_of_call(call_digest)):
             repeats += 1
-            if conversation.mode == "active" and _is_cleared_for_good(conversation, call_digest):
+            if conversation.mode == "active" and _is_cleared_for_good(conversation, earlier):
                 refetches.append(pair)
-        if call.by_program:
-            conversation.discount_unread(index, size)
+        if call.by_program:  # its result never reaches the model
+            history.resize(index, -min(size, history.sizes[index + 1] - history.sizes[index]))
         if excess and not (on_server and is_excluded(conversation, tool)):
-            conversation.add_clearable(pair, tool, call_digest, excess)
+            history.add_clearable(pair, tool, call_digest, excess)
     return Intake([pair for pair in pairs if pair.message_index >= start], repeats, refetches, keep_error)
 
 
-def weigh_again(
-    conversation: Conversation, form: Form, messages: Sequence[Any], indexes: Iterable[int]
-) -> None:
-    """Follow system messages, whose text may have changed although their fingerprints have not."""
-    known = range(conversation.status.floor, conversation.length)
-    for index in indexes:
-        if index in known:
-            size, _ = form.weigh(messages[index])
-            conversation.resize_message(index, size)
+def _add_messages(conversation: Conversation, request: Request) -> None:
+    history, form = conversation.history, request.form
+    for index in range(history.length, len(request.messages)):
+        size, has_media = form.weigh(message := request.messages[index])
+        traits = HAS_MEDIA if has_media else 0
+        if form.is_from_model(message):
+            traits |= FROM_MODEL
+            if index > history.floor and form.is_compaction(message):
+                conversation.compact(index)
+            if history.signed_at is None and form.is_signed(message):
+                history.signed_at = index
+        history.add_message(size, traits)
 
 
-def _take_in_message(conversation: Conversation, form: Form, message: Any, index: int) -> None:
-    size, has_media = form.weigh(message)
-    traits = HAS_MEDIA if has_media else 0
-    if form.is_from_model(message):
-        traits |= FROM_MODEL
-        if index > conversation.status.floor and form.is_compaction(message):
-            conversation.compact(index)
-        if not conversation.status.signed and form.is_signed(message):
-            conversation.note_signed_thinking(index)
-    conversation.add_message(size, traits)
-
-
-def _is_cleared_for_good(conversation: Conversation, call_digest: int) -> bool:
-    """Whether we have cleared this call's result, and no later copy is still there.
+def _is_cleared_for_good(conversation: Conversation, rows: list[int]) -> bool:
+    """Whether we have cleared one of these results of a call, and no later copy is still there.
 
     A much shorter answer is no copy: some tools say only that nothing has changed since the last call.
     """
-    results, cleared = conversation.results, conversation.cleared
-    rows = conversation.rows_of_call(call_digest)
-    gone = max((results.excess[row] for row in rows if row < cleared), default=0)
-    return gone > 0 and not any(results.excess[row] * 4 >= gone for row in rows if row >= cleared)
-
-
-def _size(form: Form, value: object) -> int:
-    return text_size(value) if isinstance(value, str) else form.weigh(value)[0]
-
-
-def _digests(tool: str, arguments: bytes) -> tuple[int, int]:
-    """Of the tool, and of the tool with its arguments."""
-    of_tool = zlib.crc32(tool.encode("utf-8", "surrogatepass"))
-    of_call = zlib.crc32(arguments, of_tool)
-    return of_tool, int.from_bytes(of_call.to_bytes(4), "little")  # format 1 holds this one big-endian
-
-
-def _encoded(value: object) -> bytes:
-    return value if isinstance(value, bytes) else str(value).encode("utf-8", "surrogatepass")
+    excess, cleared = conversation.history.results.excess, conversation.fires.cleared
+    gone = max((excess[row] for row in rows if row < cleared), default=0)
+    return gone > 0 and not any(excess[row] * 4 >= gone for row in rows if row >= cleared)

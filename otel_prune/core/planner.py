@@ -1,147 +1,113 @@
-"""Planning one call of a conversation: its evaluation, and how its request changes."""
+"""Planning one request: read what is new in it, have it decided, and work out its changes."""
 
+import math
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import zlib
+from typing import Any
 
 from otel_prune.base.config import PruneConfig
 from otel_prune.base.log import Warnings
-from otel_prune.base.reports import Evaluation, Reason, ReportedMode
-from otel_prune.billing.parts import Layout
-from otel_prune.billing.request import Request
-from otel_prune.core.by_tool import cleared_calls, tool_tokens, unused_tools
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import NO_CHANGES, Changes
-from otel_prune.core.clearing import Clearing
-from otel_prune.core.decider import Choice, Decider, Incoming
-from otel_prune.core.engine import Decision
-from otel_prune.core.estimates import Estimates, Preamble
+from otel_prune.base.reports import Evaluation, ReportedMode
+from otel_prune.core import by_tool, cache, schedule
+from otel_prune.core.clearing import Clearing, Keep, Summarize
+from otel_prune.core.decider import CacheTerms, Decider, Route, Routes
+from otel_prune.core.intake import Intake, take_in, weigh_instructions
 from otel_prune.core.markers import RequestMarkers
-from otel_prune.core.server_clearing import server_changes
-from otel_prune.formats.form import Form
+from otel_prune.core.plan import Plan
+from otel_prune.core.policies import Prices
+from otel_prune.core.server_clearing import server_edit
+from otel_prune.core.sizes import MeasuredSizes, SavingsEstimator, TokenEstimator, UsersEstimators
 from otel_prune.providers import claude
 from otel_prune.providers.addresses import host_of
+from otel_prune.providers.prices import Tariff, hides_model
 from otel_prune.records.conversation import Conversation
-from otel_prune.records.recognition import NO_GAP, Gap
+from otel_prune.records.endpoint import Endpoint, documented_tariff
+from otel_prune.records.fires import Decision
+from otel_prune.records.ledger import DEFAULT_RATE
+from otel_prune.records.recognition import WorkingCopy
+from otel_prune.records.request import CallInfo, Request
 
-
-class Plan(NamedTuple):
-    """A planned call: what to report, and how to change its request."""
-
-    evaluation: Evaluation
-    request: Request  # to enter the usage against
-    changes: Changes = NO_CHANGES
-    unmarked: Changes | None = None  # the same without our cache markers, if it has any
+_USERS_CODE = "a keep predicate or an estimator"
+_NO_USAGE_YET = (
+    "otel_prune: a long history went out whole, because this Pruner has had no usage yet. After a restart "
+    'that happens once. If your workers make one call a process, set store = "none" (OTEL_PRUNE_STORE=none).'
+)
 
 
 class Planner:
-    """Has a call decided, and turns the decision into an evaluation and the changes to a request."""
-
-    _markers_class = RequestMarkers
+    """A Pruner's settings and functions, applied to one request at a time."""
 
     def __init__(
-        self, config: PruneConfig, clearing: Clearing, estimates: Estimates, warnings: Warnings
+        self,
+        config: PruneConfig,
+        warnings: Warnings,
+        *,
+        keep: Keep | None = None,
+        summarize: Summarize | None = None,
+        token_estimator: TokenEstimator | None = None,
+        savings_estimator: SavingsEstimator | None = None,
     ) -> None:
-        self._config = config
-        self._clearing = clearing
-        self._estimates = estimates
-        self._warnings = warnings
-        self._decider = Decider(config, clearing, estimates, warnings, self._markers_class)
-        self.deployments, self.endpoints = self._decider.deployments, self._decider.endpoints
+        self._config, self._warnings = config, warnings
+        self._clearing = Clearing(config, keep, summarize, warnings)
+        self._token_estimator, self._savings_estimator = token_estimator, savings_estimator
 
     def plan(
-        self,
-        conversation: Conversation,
-        form: Form,
-        messages: Sequence[Any],
-        call: CallInfo,
-        now: float,
-        gap: Gap = NO_GAP,
-        *,
-        later_instructions: Sequence[int] = (),
-        starts_task: bool = False,
-    ) -> Plan:
-        incoming = Incoming(form, messages, call, Preamble.of(form, messages, call))
-        choice = self._decider.choose(conversation, incoming, now, gap)
-        decision, _, route, cache, markers, before, shown = choice
+        self, copy: WorkingCopy, endpoint: Endpoint, now: float, *, has_had_usage: bool, starts_task: bool
+    ) -> tuple[Plan, Evaluation]:
+        """Decide a request: from usage if this worker has followed its conversation, else by the schedule."""
+        request, conversation, info = copy.request, copy.conversation, copy.request.info
+        fires, ledger = conversation.fires, conversation.ledger
+        weigh_instructions(conversation, request)
+        model, tariff = (
+            zlib.crc32(ascii(info.model).encode()),
+            endpoint.tariff(info, request, self._config.cache, now),
+        )
+        # A token is valid only with the body that earned it, so nothing is decided or changed anew.
+        is_repeat = info.refers_back and not copy.gap and bool(ledger.last_requests)
+        if ledger.overflows:  # that calls for clearing all that we can, whatever other workers do
+            conversation.leave_schedule()
+        is_scheduled = self._config.store == "none" or (
+            fires.is_scheduled and (has_had_usage or ledger.measured)
+        )
+        before = fires.cleared
+        if is_repeat:
+            sent = ledger.last_changes
+            route: Route = "client" if sent.placeholders else "nobody" if sent.keep is None else "server"
+            decision, intake = Decision("no_candidates"), self._take_in(copy, route)
+            markers = RequestMarkers(request, tariff.cache, may_add=sent.markers, on_server=route == "server")
+        elif is_scheduled and not ledger.overflows:
+            decision, intake, route, markers = self._by_schedule(copy, endpoint, tariff)
+            decision, before = _since(before, decision, copy)
+        else:
+            decision, intake, route, markers = self._by_usage(copy, endpoint, tariff, model, now)
+            last = cache.previous_request(conversation.ledger, model, conversation.history.seen)
+            before = last.cleared if last else 0
+
+        cleared = 0 if route == "nobody" else conversation.fires.cleared
+        place = None
+        if cleared > before:
+            has_opening = cache.has_opening(conversation, endpoint, markers, now)
+            rows, length = range(before, cleared), len(request.messages)
+            place = cache.surviving_place(
+                conversation, rows, length, markers, markers.workers, has_opening=has_opening
+            )
+        start = decision.boundary.start if decision.boundary else 0
+        plan = Plan(copy, endpoint, now, model, tariff, markers, cleared, before, place, start)
+        plan.may_differ_from_others = (
+            bool(copy.gap) and route != "nobody" and could_be_pruned(conversation, self._config)
+        )
+        if cleared and conversation.mode == "active":
+            self._add_changes(plan, route, is_repeat=is_repeat)
+        if self._config.tool_names:
+            plan.unused_tools = by_tool.unused_tools(conversation, request)
         if decision.reason == "signed_reasoning":
             wants_server = self._config.signed_reasoning == "server"
             self._warnings.once("signed", claude.SERVER_UNAVAILABLE if wants_server else claude.HOW_TO_PRUNE)
+        figures = self._figures(copy, decision, intake, route)
+        return plan, self.evaluation(decision, info, conversation.mode, starts_task=starts_task, **figures)
 
-        evaluation = self._evaluation(
-            decision,
-            call,
-            conversation.mode,
-            missed_calls=gap.missed_calls,
-            starts_task=starts_task,
-            **self._figures(conversation, incoming, choice),
-        )
-        cleared, omitted = (0, 0) if route == "nobody" else (conversation.cleared, conversation.omitted)
-        request = Request(
-            length=len(messages),
-            seen=conversation.status.seen,
-            cleared=cleared,
-            omitted=omitted,
-            outer_size=incoming.preamble.system + incoming.preamble.tools,
-            instructions_size=incoming.preamble.instructions,
-            model=cache.model,
-            tariff=cache.tariff,
-            at=now,
-            is_renamed=shown.model is not None,
-            is_direct=host_of(call.base_url) == claude.HOST,
-            surviving_place=cache.surviving_place(range(before, cleared)),
-            cleared_by_others=before if gap.ends_at else None,
-            may_differ_from_others=bool(gap.ends_at)
-            and route != "nobody"
-            and self._decider.could_be_pruned(conversation),
-        )
-        request.layout = Layout(
-            instructions=[*range(incoming.preamble.messages), *later_instructions],
-            system_size=incoming.preamble.system,
-            tools_size=incoming.preamble.tools,
-            protected_start=decision.boundary.start if decision.boundary else 0,
-            unused_tools=unused_tools(conversation, form, messages, call.tools)
-            if self._config.tool_names
-            else (),
-        )
-        if conversation.mode != "active" or not cleared:
-            return Plan(evaluation, request)
-
-        if route == "server":
-            changes, request.server_uses = server_changes(conversation, form, messages, self._clearing)
-        else:
-            changes = Changes(self._clearing.apply(conversation, form, messages))
-        if marked := markers.added_to(changes.messages or messages, conversation):
-            return Plan(evaluation, request, changes._replace(messages=marked), unmarked=changes)
-        return Plan(evaluation, request, changes)
-
-    def skip(self, reason: Reason | None, call: CallInfo, mode: ReportedMode, **figures: Any) -> Evaluation:
-        """The evaluation of a call that never reached the engine."""
-        return self._evaluation(Decision(reason), call, mode, **figures)
-
-    def _figures(self, conversation: Conversation, incoming: Incoming, choice: Choice) -> dict[str, Any]:
-        """The fields of an evaluation that come from its conversation."""
-        (form, messages, _, _), (decision, intake, route, *_) = incoming, choice
-        omitted = 0 if route == "nobody" else conversation.omitted
-        if route == "server" and conversation.mode == "active":
-            omitted = conversation.status.server_omitted  # only the server's own word counts
-        figures: dict[str, Any] = {
-            "history_len": len(messages),
-            "tail_tokens": self._estimates.tail_tokens(conversation, decision.boundary),
-            "estimate_source": self._estimates.source(conversation, decision.boundary),
-            "omitted_tokens": omitted,
-            "refetch_count": 0 if route == "nobody" else len(intake.refetches),
-            "repeat_count": intake.repeats,
-            "task_group": conversation.task_group,
-        }
-        if self._config.tool_names:
-            figures["tool_tokens"] = tool_tokens(conversation, form, messages, intake, omitted)
-            if decision.reason is None:
-                figures["cleared_calls"] = cleared_calls(conversation, form, messages, decision.candidates)
-        return figures
-
-    def _evaluation(
-        self, decision: Decision, call: CallInfo, mode: ReportedMode, **figures: Any
+    def evaluation(
+        self, decision: Decision, info: CallInfo, mode: ReportedMode, **figures: Any
     ) -> Evaluation:
         is_fire, boundary = decision.reason is None and decision.candidates > 0, decision.boundary
         return Evaluation(
@@ -155,10 +121,161 @@ class Planner:
             min_savings=self._config.min_savings,
             policy=self._config.policy,
             mode=mode,
-            provider=call.provider,
-            model=call.model,
-            agent=call.agent,
-            conversation_id=call.conversation_id,
-            server_address=host_of(call.base_url),
+            provider=info.provider,
+            model=info.model,
+            agent=info.agent,
+            conversation_id=info.conversation_id,
+            server_address=host_of(info.base_url),
             **figures,
         )
+
+    def _by_usage(
+        self, copy: WorkingCopy, endpoint: Endpoint, tariff: Tariff, model: int, now: float
+    ) -> tuple[Decision, Intake, Route, RequestMarkers]:
+        """Decide this one call, from what usage has shown."""
+        request, conversation = copy.request, copy.conversation
+        routes, length = self._routes(endpoint.model_for_route, request), len(request.messages)
+        is_retry = conversation.history.length == length
+        intake = self._take_in(copy, routes.at(conversation, length))
+        ledger, route = conversation.ledger, routes.at(conversation, length)
+        markers = self._markers(request, endpoint, tariff, route)
+        if intake.keep_error:
+            return Decision("error"), intake, route, markers
+
+        previous, terms = cache.previous_request(ledger, model, conversation.history.seen), None
+        if (
+            previous
+            and not cache.has_expired(previous.at, endpoint, markers, now)
+            and endpoint.caches(markers.may_be_cached)
+        ):
+            terms = CacheTerms(
+                Prices.of(tariff, is_long_lived=cache.is_long_lived(endpoint, markers)),
+                markers.workers,
+                cache.has_opening(conversation, endpoint, markers, now),
+                math.inf if endpoint.missed_fire_read is None else endpoint.missed_fire_read,
+            )
+        decider = self._decider(copy, routes, markers, terms)
+        cached = min(previous.length, length) if previous else 0
+        decision = decider.decide(
+            MeasuredSizes(ledger, self._config.protected_tokens, cached), is_retry=is_retry
+        )
+        if decider.error:
+            self._warnings.failure(_USERS_CODE, decider.error)
+        if copy.gap and not decision.boundary and could_be_pruned(conversation, self._config):
+            self._warnings.once("no usage yet", _NO_USAGE_YET)
+        return decision, intake, route, markers
+
+    def _by_schedule(
+        self, copy: WorkingCopy, endpoint: Endpoint, tariff: Tariff
+    ) -> tuple[Decision, Intake, Route, RequestMarkers]:
+        """Decide as every worker does that has not seen all of a conversation's calls."""
+        request, conversation, config = copy.request, copy.conversation, self._config
+        routes, documented = (
+            self._routes(request.info.model, request),
+            documented_tariff(request, config.cache),
+        )
+        # A worker that keeps nothing could never learn that a hidden model refuses markers.
+        may_add = config.cache_markers and not (
+            config.store == "none" and hides_model(request.info.model or "")
+        )
+        markers = RequestMarkers(
+            request, documented.cache, may_add=may_add, on_server=routes.unsigned == "server"
+        )
+        basis, known = schedule.Basis.of(request, routes, documented, markers), conversation.history.length
+        if not schedule.is_current(conversation, basis, request):
+            conversation.start_schedule(basis)
+        intake = self._take_in(copy, routes.unsigned).after(known)
+        conversation.ledger.update_totals()
+        decider = self._decider(copy, routes, markers, basis.cache)
+        decision = schedule.catch_up(decider, basis)
+        if decider.error:
+            self._warnings.failure(_USERS_CODE, decider.error)
+
+        # Markers change nothing that is cached, so workers agree well enough if each sends what it can.
+        route = routes.at(conversation, len(request.messages))
+        is_untried = endpoint.served_model is None and endpoint.writes is None
+        is_alike = route == routes.unsigned and not endpoint.paused(["markers"])
+        if not (is_alike and (is_untried or (tariff.cache == documented.cache and may_add))):
+            markers = self._markers(request, endpoint, tariff, route)
+        return decision, intake, route, markers
+
+    def _routes(self, model: str | None, request: Request) -> Routes:
+        has_predicate = self._clearing.keep is not None
+        return Routes.of(self._config, model or "", request.info, has_keep_predicate=has_predicate)
+
+    def _markers(self, request: Request, endpoint: Endpoint, tariff: Tariff, route: Route) -> RequestMarkers:
+        may_add = self._config.cache_markers and not endpoint.paused(["markers"])
+        return RequestMarkers(request, tariff.cache, may_add=may_add, on_server=route == "server")
+
+    def _take_in(self, copy: WorkingCopy, route: Route) -> Intake:
+        intake = take_in(copy.conversation, copy.request, self._clearing, on_server=route == "server")
+        if intake.keep_error:  # a result that `keep` fails on stays
+            self._warnings.failure(_USERS_CODE, intake.keep_error)
+        return intake
+
+    def _decider(
+        self, copy: WorkingCopy, routes: Routes, markers: RequestMarkers, terms: CacheTerms | None
+    ) -> Decider:
+        users = UsersEstimators.of(self._token_estimator, self._savings_estimator, copy.request.messages)
+        return Decider(self._config, copy.conversation, users, routes, markers, terms)
+
+    def _add_changes(self, plan: Plan, route: Route, *, is_repeat: bool) -> None:
+        request, conversation = plan.copy.request, plan.copy.conversation
+        if route == "server":
+            keep = conversation.ledger.last_changes.keep if is_repeat else None
+            plan.server_edit, plan.server_uses = server_edit(plan, self._clearing, keep)
+        else:
+            plan.placeholders = self._clearing.apply(conversation, request)
+        plan.marked = plan.markers.added_to(plan.placeholders or request.messages, conversation)
+
+    def _figures(self, copy: WorkingCopy, decision: Decision, intake: Intake, route: Route) -> dict[str, Any]:
+        """The fields of an evaluation that come from its conversation."""
+        request, conversation, boundary = copy.request, copy.conversation, decision.boundary
+        ledger, length = conversation.ledger, len(request.messages)
+        omitted = 0 if route == "nobody" else conversation.omitted
+        if route == "server" and conversation.mode == "active":
+            omitted = ledger.server_omitted  # only the server's own word counts
+        figures: dict[str, Any] = {
+            "history_len": length,
+            "omitted_tokens": omitted,
+            "refetch_count": 0 if route == "nobody" else len(intake.refetches),
+            "repeat_count": intake.repeats,
+            "task_group": conversation.task_group,
+            "missed_calls": copy.gap.missed_calls if copy.gap else 0,
+        }
+        if boundary and self._token_estimator:
+            figures |= {"tail_tokens": boundary.tail_tokens, "estimate_source": "custom"}
+        elif boundary:  # it was found with a cautious estimate, and this is our best one
+            tail = max(
+                ledger.tokens_before(length) - ledger.tokens_before(boundary.start), boundary.tail_tokens
+            )
+            source = "size" if conversation.fires.progress else ledger.source(boundary.start)
+            figures |= {"tail_tokens": tail, "estimate_source": source}
+        if self._config.tool_names:
+            figures["tool_tokens"] = by_tool.tool_tokens(conversation, request, intake, omitted)
+            if decision.reason is None:
+                figures["cleared_calls"] = by_tool.cleared_calls(conversation, request, decision.candidates)
+        return figures
+
+
+def _since(before: int, decision: Decision, copy: WorkingCopy) -> tuple[Decision, int]:
+    """The schedule's last decision as this request's, and the results that the request before left out.
+
+    `before` is how many this worker had cleared. After a gap, the request before was another worker's.
+    """
+    cleared = copy.conversation.fires.cleared
+    if copy.gap:
+        before = cleared - decision.candidates if decision.reason is None else cleared
+    if cleared <= before:  # a fire here is that of a retry
+        return decision if decision.reason else Decision("no_candidates", decision.boundary), before
+    if decision.reason or decision.candidates != cleared - before:  # the last request went out whole
+        savings = copy.conversation.ledger.savings(before, cleared)
+        decision = Decision(None, decision.boundary, cleared - before, savings)
+    return decision, before
+
+
+def could_be_pruned(conversation: Conversation, config: PruneConfig) -> bool:
+    """Whether the history is large enough for another worker to have fired on it."""
+    size = conversation.ledger.tokens_before(conversation.history.length)
+    savings = conversation.history.excess[-1] * DEFAULT_RATE
+    return size > config.protected_tokens and savings > config.min_savings

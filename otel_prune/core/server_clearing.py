@@ -1,15 +1,15 @@
 """Having Anthropic's server clear the results that we chose."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from typing import Any
 
-from otel_prune.core.changes import Changes
 from otel_prune.core.clearing import Clearing, tool_names
+from otel_prune.core.plan import Plan
 from otel_prune.formats.form import Form
 from otel_prune.formats.pairing import Pair, pair_results
 from otel_prune.formats.weight import text_size
-from otel_prune.providers.server_clearing import BETA, MOST_TINY_BYTES, Use, Uses, clearing_edit, counted
+from otel_prune.providers.server_clearing import MOST_TINY_BYTES, Use, Uses, clearing_edit
 from otel_prune.records.conversation import Conversation
 
 
@@ -19,40 +19,40 @@ def is_excluded(conversation: Conversation, tool: int) -> bool:
     The server can spare a result in two ways: by tool, or by stopping before it. Excluding a tool would
     bring back those of its results that are cleared, so that is chosen only if it has no earlier ones.
     """
-    marks, cleared = conversation.tool_marks, conversation.cleared
+    marks, cleared = conversation.history.tool_marks, conversation.fires.cleared
     if (spared := marks.first_spared[tool]) < 0:
         return False
-    is_passed = cleared > 0 and spared <= conversation.results.indexes[cleared - 1]
+    is_passed = cleared > 0 and spared <= conversation.history.results.indexes[cleared - 1]
     return is_passed or not 0 <= marks.first_clearable[tool] < spared
 
 
 def server_stop(conversation: Conversation) -> int:
     """The index of the first message that the server's clearing must not reach."""
-    spared = enumerate(conversation.tool_marks.first_spared)
+    spared = enumerate(conversation.history.tool_marks.first_spared)
     stops = (index for tool, index in spared if index >= 0 and not is_excluded(conversation, tool))
-    return min(stops, default=conversation.length)
+    return min(stops, default=conversation.history.length)
 
 
-def server_changes(
-    conversation: Conversation, form: Form, messages: Sequence[Any], clearing: Clearing
-) -> tuple[Changes, Uses]:
-    """The edit to send, and the count behind it, to check the server's against."""
-    status, end = conversation.status, conversation.results.indexes[conversation.cleared - 1] + 1
-    pairs = pair_results(form, messages, conversation.ledger.traits, status.floor, len(messages))
-    names = enumerate(tool_names(conversation, form, messages))
+def server_edit(plan: Plan, clearing: Clearing, keep: int | None) -> tuple[dict[str, Any], Uses]:
+    """The edit to send, and the count behind it. `keep` is given if it must be that of an earlier request."""
+    request, conversation = plan.copy.request, plan.copy.conversation
+    form, messages, history = request.form, request.messages, conversation.history
+    end = history.results.indexes[plan.cleared - 1] + 1
+    names = enumerate(tool_names(history, request))
     spared = {
         name
         for tool, name in names
         if name and (clearing.keeps_tool(name) or is_excluded(conversation, tool))
     }
-    uses = Uses(Counter(), Counter())
-    for pair in pairs:
-        (uses.cleared if pair.message_index < end else uses.kept)[_kind(form, pair, spared)] += 1
-    uses.cleared[Use.SERVER_TOOL] = sum(map(form.server_tool_uses, messages[status.floor : end]))
-    uses.kept[Use.SERVER_TOOL] = sum(map(form.server_tool_uses, messages[end:]))
-    keep = counted(uses.kept, Use(status.uses_counted)) + status.keep_margin
-    edit = clearing_edit(keep, spared)
-    return Changes(additions={"context_management": {"edits": [edit]}}, betas=(BETA,)), uses
+    cleared, kept = Counter[Use](), Counter[Use]()
+    for pair in pair_results(form, messages, history.traits, history.floor, len(messages)):
+        (cleared if pair.message_index < end else kept)[_kind(form, pair, spared)] += 1
+    cleared[Use.SERVER_TOOL] = sum(map(form.server_tool_uses, messages[history.floor : end]))
+    kept[Use.SERVER_TOOL] = sum(map(form.server_tool_uses, messages[end:]))
+    uses = Uses(cleared, kept)  # on the schedule, as other workers count
+    if not conversation.fires.progress:
+        uses = Uses(cleared, kept, plan.endpoint.uses_counted, conversation.ledger.keep_margin)
+    return clearing_edit(uses.keep if keep is None else keep, spared), uses
 
 
 def _kind(form: Form, pair: Pair, spared: Container[str]) -> Use:

@@ -8,10 +8,10 @@ from otel_prune.formats.blocks import cleared_content, has_signed_block, is_clea
 from otel_prune.formats.content import arguments_identity, fields, identity, parts, replaced
 from otel_prune.formats.form import (
     INSTRUCTION_ROLES,
-    Call,
     Edits,
     Form,
     Result,
+    ToolUse,
     is_by_program,
     name_of,
     plain_identity,
@@ -79,9 +79,9 @@ class Anthropic(Form):
                 key = _identity(fields(message))
             yield key
 
-    def calls(self, message: Any) -> Sequence[Call]:
+    def calls(self, message: Any) -> Sequence[ToolUse]:
         return [
-            Call(block.get("id"), name_of(block.get("name")), block.get("input"), is_by_program(block))
+            ToolUse(block.get("id"), name_of(block.get("name")), block.get("input"), is_by_program(block))
             for _, block in _blocks(message, ("tool_use",))
         ]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_prune.formats.blocks import NO_THINKING, is_citable
 from otel_prune.formats.content import arguments_identity, fields, identity, parts, replaced
-from otel_prune.formats.form import INSTRUCTION_ROLES, INSTRUCTIONS, Call, Edits, Form, Result, name_of
+from otel_prune.formats.form import INSTRUCTION_ROLES, INSTRUCTIONS, Edits, Form, Result, ToolUse, name_of
 from otel_prune.formats.json_output import as_text
 from otel_prune.formats.markers import CACHE_POINT, Marker
 from otel_prune.formats.weight import Nature, Weight
@@ -98,9 +98,9 @@ class Converse(Form):
             else:
                 yield role, *_identities(parts(content) or [content])
 
-    def calls(self, message: Any) -> Sequence[Call]:
+    def calls(self, message: Any) -> Sequence[ToolUse]:
         return [
-            Call(call.get("toolUseId"), name_of(call.get("name")), call.get("input"))
+            ToolUse(call.get("toolUseId"), name_of(call.get("name")), call.get("input"))
             for call in _of_kind(message, "toolUse")
         ]
 

@@ -22,7 +22,9 @@ Edits = Iterable[tuple[int, int, str]]
 
 
 @dataclass(slots=True)
-class Call:
+class ToolUse:
+    """A call of a tool, as the model made it."""
+
     id: object
     name: str
     arguments: object  # JSON text, free text or a mapping
@@ -63,7 +65,7 @@ class Form(ABC):
         """
 
     @abstractmethod
-    def calls(self, message: Any) -> Sequence[Call]: ...
+    def calls(self, message: Any) -> Sequence[ToolUse]: ...
 
     @abstractmethod
     def results(self, message: Any) -> Sequence[Result]: ...
@@ -85,6 +87,19 @@ class Form(ABC):
 
     def is_from_model(self, message: Any) -> bool:
         return (message if type(message) is dict else fields(message)).get("role") == "assistant"
+
+    def last_turn(self, messages: Sequence[Any]) -> tuple[int, int]:
+        """The start and the end of the model's last answered turn. Both are 0 if there is none."""
+        end = len(messages)
+        while end and self.is_from_model(messages[end - 1]):  # a prefill, which is no turn yet
+            end -= 1
+        end = max(0, end - 1)
+        while end and not self.is_from_model(messages[end - 1]):
+            end -= 1
+        start = max(0, end - 1)
+        while start and self.is_from_model(messages[start - 1]):
+            start -= 1
+        return start, end
 
     def is_instruction(self, message: Any) -> bool:
         return fields(message).get("role") in INSTRUCTION_ROLES

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from otel_prune.formats.content import arguments_identity, fields, identity, parts, replaced
-from otel_prune.formats.form import Call, Edits, Form, Result, name_of
+from otel_prune.formats.form import Edits, Form, Result, ToolUse, name_of
 from otel_prune.formats.json_output import as_text
 from otel_prune.formats.weight import Nature, Weight
 
@@ -121,9 +121,9 @@ class Gemini(Form):
         for message in messages:
             yield "assistant" if self.is_from_model(message) else "user", *map(_identity, _parts(message))
 
-    def calls(self, message: Any) -> Sequence[Call]:
+    def calls(self, message: Any) -> Sequence[ToolUse]:
         return [
-            Call(call.get("name"), name_of(call.get("name")), call.get("args"))
+            ToolUse(call.get("name"), name_of(call.get("name")), call.get("args"))
             for _, call in _of_kind(message, _CALL)
         ]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otel_prune.formats.content import arguments_identity, fields, identity
-from otel_prune.formats.form import INSTRUCTION_ROLES, Call, Edits, Form, Result, name_of, plain_identity
+from otel_prune.formats.form import INSTRUCTION_ROLES, Edits, Form, Result, ToolUse, name_of, plain_identity
 from otel_prune.formats.weight import Weight
 
 
@@ -81,10 +81,10 @@ class Items(Form):
             else:
                 yield (identity(item),)
 
-    def calls(self, message: Any) -> Sequence[Call]:
+    def calls(self, message: Any) -> Sequence[ToolUse]:
         if not isinstance(message, ToolCall):
             return ()
-        return [Call(message.call_id, name_of(message.name), message.arguments)]
+        return [ToolUse(message.call_id, name_of(message.name), message.arguments)]
 
     def results(self, message: Any) -> Sequence[Result]:
         if not isinstance(message, ToolResult):

@@ -19,10 +19,10 @@ from otel_prune.formats.content import arguments_identity, fields, identity, par
 from otel_prune.formats.form import (
     INSTRUCTION_ROLES,
     INSTRUCTIONS,
-    Call,
     Edits,
     Form,
     Result,
+    ToolUse,
     is_by_program,
     name_of,
 )
@@ -88,7 +88,7 @@ class LangChain(Form):
                 keys.append((role, identity(content)))
         return keys
 
-    def calls(self, message: Any) -> Sequence[Call]:
+    def calls(self, message: Any) -> Sequence[ToolUse]:
         named = fields(message)
         calls = (*parts(named.get("tool_calls")), *parts(named.get("invalid_tool_calls")))
         by_program = [
@@ -179,10 +179,10 @@ class LangChain(Form):
         return others + has_text + (min(calls, 1) if merges_runs else calls)
 
 
-def _call(call: Mapping[str, Any], by_program: list[Any]) -> Call:
+def _call(call: Mapping[str, Any], by_program: list[Any]) -> ToolUse:
     function = fields(call.get("function")) or call
     arguments = function.get("args", function.get("arguments"))
-    return Call(call.get("id"), name_of(function.get("name")), arguments, call.get("id") in by_program)
+    return ToolUse(call.get("id"), name_of(function.get("name")), arguments, call.get("id") in by_program)
 
 
 def _native(block: object) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_prune.formats.blocks import THINKING_FIELDS, cleared_content, has_signed_block, is_clearable
 from otel_prune.formats.content import arguments_identity, fields, identity, parts, replaced
-from otel_prune.formats.form import Call, Result, WholeMessageForm, name_of, plain_identity
+from otel_prune.formats.form import Result, ToolUse, WholeMessageForm, name_of, plain_identity
 from otel_prune.formats.markers import BREAKPOINT, CACHE_CONTROL, Marker, marked_content
 
 # By marker: the roles that can bear it. `cache_control` is for Claude behind a gateway.
@@ -47,16 +47,16 @@ class OpenAIChat(WholeMessageForm):
             key += call.id, call.name, arguments_identity(call.arguments)
         return tuple(key)
 
-    def calls(self, message: Any) -> Sequence[Call]:
+    def calls(self, message: Any) -> Sequence[ToolUse]:
         named = fields(message)
         if named.get("function_call"):
             legacy = fields(named["function_call"])
-            return [Call(None, name_of(legacy.get("name")), legacy.get("arguments"))]
+            return [ToolUse(None, name_of(legacy.get("name")), legacy.get("arguments"))]
         calls = []
         for call in map(fields, parts(named.get("tool_calls"))):
             tool = fields(call.get("function") or call.get("custom"))
             arguments = tool.get("arguments", tool.get("input"))
-            calls.append(Call(call.get("id"), name_of(tool.get("name")), arguments))
+            calls.append(ToolUse(call.get("id"), name_of(tool.get("name")), arguments))
         return calls
 
     def results(self, message: Any) -> Sequence[Result]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from otel_prune.formats.blocks import cleared_content, is_clearable
 from otel_prune.formats.content import fields, identity, parts, replaced
-from otel_prune.formats.form import Call, Result, WholeMessageForm, is_by_program, name_of, plain_identity
+from otel_prune.formats.form import Result, ToolUse, WholeMessageForm, is_by_program, name_of, plain_identity
 from otel_prune.formats.markers import BREAKPOINT, Marker, marked_content, markers_on
 
 # The field that holds each kind of call's arguments. Built-in tools are named for their kind.
@@ -54,12 +54,12 @@ class OpenAIResponses(WholeMessageForm):
             else:
                 yield identity(item)
 
-    def calls(self, message: Any) -> Sequence[Call]:
+    def calls(self, message: Any) -> Sequence[ToolUse]:
         if (kind := _kind(message)) not in _ARGUMENTS:
             return ()
         item = fields(message)
         name = name_of(item.get("name")) or kind.removesuffix("_call")
-        return [Call(item.get("call_id"), name, item.get(_ARGUMENTS[kind]), is_by_program(item))]
+        return [ToolUse(item.get("call_id"), name, item.get(_ARGUMENTS[kind]), is_by_program(item))]
 
     def results(self, message: Any) -> Sequence[Result]:
         if (kind := _kind(message)) not in _OUTPUTS:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from otel_prune.formats.form import FROM_MODEL, Call, Form, Result
+from otel_prune.formats.form import FROM_MODEL, Form, Result, ToolUse
 
 # Bounds the search for a call, so that a history of orphans costs no more than any other.
 _FARTHEST_CALL = 500
@@ -14,13 +14,13 @@ _FARTHEST_CALL = 500
 class Pair:
     message_index: int
     result: Result
-    call: Call
+    call: ToolUse
     call_index: int  # of the message; -1 for a result without a call
     call_slot: int
 
 
-_Asked = tuple[Call, int, int]
-_NEVER_ASKED = Call(None, "", None), -1, 0
+_Asked = tuple[ToolUse, int, int]
+_NEVER_ASKED = ToolUse(None, "", None), -1, 0
 
 
 def pair_results(

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from otel_prune.formats.content import arguments_identity, fields, parts
-from otel_prune.formats.form import Call, Edits, Form, Result
+from otel_prune.formats.form import Edits, Form, Result, ToolUse
 from otel_prune.formats.markers import BREAKPOINT, CACHE_CONTROL, Marker
 from otel_prune.formats.weight import Weight
 
@@ -71,9 +71,9 @@ class PydanticAI(Form):
             for message in messages
         ]
 
-    def calls(self, message: Any) -> Sequence[Call]:
+    def calls(self, message: Any) -> Sequence[ToolUse]:
         return [
-            Call(part.tool_call_id, part.tool_name, part.args)
+            ToolUse(part.tool_call_id, part.tool_name, part.args)
             for part in message.parts
             if part.part_kind == "tool-call"
         ]

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
-from otel_prune.calls.host import Host
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients import bedrock, sdk_clients
-from otel_prune.core.call import CallInfo
+from otel_prune.records.request import CallInfo
 
 # For each client: its attributes when we last attached it, and that attached copy.
 _last: WeakKeyDictionary[Any, tuple[list[int], Any]] = WeakKeyDictionary()

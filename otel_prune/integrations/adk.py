@@ -8,19 +8,19 @@ from weakref import WeakValueDictionary
 
 from otel_prune._pruner import Pruner, host_of
 from otel_prune.base.extras import require
-from otel_prune.calls.host import Host
-from otel_prune.calls.model_call import Description
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.contexts import asteps_with
 from otel_prune.clients.gemini import at_server, describe_request, with_one_attempt
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
-from otel_prune.clients.model_facts import holds_models, is_a, usage_report
+from otel_prune.clients.model_call import Description, ModelCall
+from otel_prune.clients.model_facts import holds_models, is_a
 from otel_prune.clients.proxies import Proxy
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import Changes
+from otel_prune.core.plan import Changes
 from otel_prune.integrations._litellm import dispatch
 from otel_prune.integrations._model_clients import CallHost, attached_for_call, can_attach, module_of
+from otel_prune.providers.usage import usage_report
+from otel_prune.records.request import CallInfo
 
 # ruff: noqa: E402
 require("google.adk", "adk")
@@ -126,7 +126,7 @@ class _PruningLlm(Proxy):
                 yield response
 
 
-class AdkCall(HookedCall):
+class AdkCall(ModelCall):
     """A call of any other model, evaluated in ADK's own message form."""
 
     def describe(self) -> Description | None:

@@ -13,10 +13,10 @@ from otel_prune._pruner import Pruner, host_of
 from otel_prune.base.config import PruneConfig
 from otel_prune.base.extras import require
 from otel_prune.base.manifest import MANIFEST_VARIABLE, resolve
-from otel_prune.calls.host import Host
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients import bedrock, gemini, sdk_clients
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook
+from otel_prune.clients.model_call import ModelCall
 from otel_prune.integrations._litellm import dispatch
 
 require("opentelemetry.instrumentation.instrumentor", "instrument")
@@ -80,5 +80,5 @@ class PruneInstrumentor(BaseInstrumentor):
     def _warn_of_no_calls(self) -> None:
         """A process that started others, as a server's master does, leaves the calls to them."""
         has_spawned = any(name.startswith("multiprocessing.popen_") for name in list(sys.modules))
-        if self._host and not (HookedCall.any_was_made or self._has_forked or has_spawned):
+        if self._host and not (ModelCall.any_was_made or self._has_forked or has_spawned):
             self._host.pipeline.warnings.once("no calls", _NO_CALLS)

@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_prune._pruner import Pruner, host_of
 from otel_prune.base.extras import require
-from otel_prune.calls.host import Host
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.hooks import Invocation
 from otel_prune.clients.proxies import Proxy
 

@@ -15,25 +15,24 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from otel_prune._pruner import Pruner, host_of
 from otel_prune.base.extras import require
-from otel_prune.calls.host import Host
-from otel_prune.calls.model_call import Description
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.contexts import asteps_with, setting
 from otel_prune.clients.dialect import is_preamble
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
+from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.model_facts import holds_models, is_a, markers_in, takes_breakpoints, with_settings
 from otel_prune.clients.openai import OPENAI
 from otel_prune.clients.overhearing import start_overhearing
 from otel_prune.clients.proxies import Proxy
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import Changes
+from otel_prune.core.plan import Changes
 from otel_prune.formats.content import fields, parts
 from otel_prune.integrations._agents_items import AgentItems
 from otel_prune.integrations._litellm import dispatch
 from otel_prune.integrations._model_clients import CallHost
 from otel_prune.providers.names import standard_provider
 from otel_prune.providers.usage import usage_in
+from otel_prune.records.request import CallInfo
 
 # ruff: noqa: E402
 require("agents", "openai-agents")
@@ -157,7 +156,7 @@ class _LitellmModel(_AgentModel):
         return asteps_with(dispatch.framework_host, call.host_for_litellm(), call.invocation())
 
 
-class AgentsCall(HookedCall):
+class AgentsCall(ModelCall):
     def __init__(self, host: Host, invocation: Invocation, names: CallInfo) -> None:
         super().__init__(host, invocation)
         self._names = names

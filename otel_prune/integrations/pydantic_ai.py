@@ -9,21 +9,20 @@ from uuid import UUID
 
 from otel_prune._pruner import Pruner, host_of
 from otel_prune.base.extras import require
-from otel_prune.calls.model_call import Description
-from otel_prune.calls.prepared import Report
-from otel_prune.clients.hooked_call import HookedCall
+from otel_prune.calls.call import Report
 from otel_prune.clients.hooks import Invocation
-from otel_prune.clients.model_facts import holds_models, is_a, usage_report, with_settings
+from otel_prune.clients.model_call import Description, ModelCall
+from otel_prune.clients.model_facts import holds_models, is_a, with_settings
 from otel_prune.clients.overhearing import start_overhearing
 from otel_prune.clients.proxies import with_attributes
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import Changes
+from otel_prune.core.plan import Changes
 from otel_prune.formats.content import fields
 from otel_prune.formats.pydantic_ai import PYDANTIC_AI, PYDANTIC_AI_FOR_OPENAI, with_system_prompts
 from otel_prune.integrations._model_clients import CallHost, attached_for_call, can_attach
 from otel_prune.integrations._pydantic_results import AnthropicWithHistory
 from otel_prune.providers.names import standard_provider
-from otel_prune.providers.usage import HOSTED_TOOL_RAN
+from otel_prune.providers.usage import HOSTED_TOOL_RAN, usage_report
+from otel_prune.records.request import CallInfo
 
 # ruff: noqa: E402
 require("pydantic_ai", "pydantic-ai")
@@ -130,7 +129,7 @@ class _PruningModel(WrapperModel):
             try:
                 yield stream
             except Exception as error:
-                await call.arecord(Report(failure=error))
+                await call.step(call.record, Report(failure=error))
                 raise
         await call.afinish_stream(stream)
 
@@ -155,7 +154,7 @@ class _PruningModel(WrapperModel):
         return None
 
 
-class PydanticAICall(HookedCall):
+class PydanticAICall(ModelCall):
     """A request of any model but Anthropic's, evaluated in pydantic-ai's own message form."""
 
     _has_ended = False
@@ -189,10 +188,10 @@ class PydanticAICall(HookedCall):
 
     async def afinish_stream(self, stream: StreamedResponse) -> None:
         self._has_ended = True
-        if not self.has_failed:
-            await self.afinish(stream)
+        if not self.failure:
+            await self.step(self.finish, stream)
 
-    def read(self, response: ModelResponse | StreamedResponse) -> Report | None:
+    def report_of(self, response: ModelResponse | StreamedResponse) -> Report | None:
         if isinstance(response, StreamedResponse):
             if not self._has_ended:
                 return None
@@ -206,4 +205,4 @@ class PydanticAICall(HookedCall):
         report = Report(figures, model=response.model_name)
         details = fields(response.provider_details)
         report.service_tier, report.stop_reason = details.get("service_tier"), details.get("finish_reason")
-        return self.heard or report
+        return report

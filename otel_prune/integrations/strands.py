@@ -10,21 +10,20 @@ from weakref import WeakSet
 
 from otel_prune._pruner import Pruner, host_of
 from otel_prune.base.extras import require
-from otel_prune.calls.host import Host
-from otel_prune.calls.model_call import Description
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.contexts import asteps_with
-from otel_prune.clients.hooked_call import HookedCall
 from otel_prune.clients.hooks import Hook, Invocation
+from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.model_facts import holds_models, is_a, with_settings
 from otel_prune.clients.proxies import with_attributes
-from otel_prune.core.call import CallInfo
-from otel_prune.core.changes import Changes
+from otel_prune.core.plan import Changes
 from otel_prune.formats.content import fields
 from otel_prune.formats.converse import CONVERSE, rejected_calls
 from otel_prune.integrations._litellm import dispatch
 from otel_prune.integrations._model_clients import CallHost, attached_for_call, can_attach, module_of
 from otel_prune.providers.names import standard_provider
+from otel_prune.records.request import CallInfo
 
 # ruff: noqa: E402
 require("strands", "strands")
@@ -159,7 +158,7 @@ def _with_attached_client(model: Any, host: Host) -> Any | None:
     return hook.view_of(model, host)
 
 
-class StrandsCall(HookedCall):
+class StrandsCall(ModelCall):
     """A call of any other model, evaluated in Strands' own message form."""
 
     def describe(self) -> Description | None:
@@ -185,8 +184,8 @@ class StrandsCall(HookedCall):
         if isinstance(event, ModelStopReason):
             report.stop_reason, _, usage, _ = event["stop"]
             report.usage, report.is_final = usage, True
-            if report.stop_reason == "cancelled" and not usage["totalTokens"] and self.prepared:
-                self.prepared.close()  # no provider served it
+            if report.stop_reason == "cancelled" and not usage["totalTokens"] and self.call:
+                self.call.close()  # no provider served it
 
     def is_preamble(self, event: Any) -> bool:
         return "messageStart" in fields(event.get("event"))

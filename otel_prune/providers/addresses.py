@@ -34,6 +34,11 @@ def is_self_hosted(base_url: str | None, model: str) -> bool:
         return "." not in host or host.endswith(_PRIVATE_ENDINGS)
 
 
+def omits_zeros(base_url: str | None) -> bool:
+    """Whether a server leaves a figure that is zero out of its usage, as Gemini and Bedrock do."""
+    return (host_of(base_url) or "").endswith((".googleapis.com", ".amazonaws.com"))
+
+
 def streams_usage_only_if_asked(host: str | None) -> bool:
     """Whether a server is documented to send no usage in a Chat Completions stream unless it is asked."""
     return f".{host}".endswith((".api.openai.com", ".openai.azure.com"))

@@ -61,6 +61,7 @@ class OuterMarkers(NamedTuple):
     automatic: Marker | None = None  # Anthropic's top-level `cache_control`
     is_explicit_only: bool = False  # OpenAI's implicit breakpoint is turned off
     lifetime: object = None  # the `ttl` of OpenAI's entries, if the request names one
+    may_be_in_messages: bool = True  # False for a recording, whose messages hold those of many requests
 
 
 def outer_markers(get: Callable[[str], Any]) -> OuterMarkers:

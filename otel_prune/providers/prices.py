@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from otel_prune.base.config import CacheConfig
 from otel_prune.providers.addresses import host_of, is_self_hosted
 from otel_prune.providers.caches import Cache, cache_of
-from otel_prune.providers.claude import is_claude
+from otel_prune.providers.claude import is_claude, shows_family
 from otel_prune.providers.usage import USUAL_TERMS, Terms
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Some prices change with the time of day, on the half hour.
 _PERIOD_SECONDS = 1800
+ANY_TIME = 4_102_488_000  # noon on 1 January 2100, for an answer that must not depend on a worker's clock
 
 # What vendors state and genai-prices lacks, as multiples of the list price.
 _BEDROCK_TIERS = {"priority": 1.75, "flex": 0.5}
@@ -66,6 +67,10 @@ class Tariff(NamedTuple):
     def output_usd(self, tokens: int, prompt_tokens: int) -> float:
         return _priced(tokens, prompt_tokens, self.output_tiers) or 0.0
 
+    def caches(self, tokens: float) -> bool:
+        """Whether a prefix of this size is long enough to be cached."""
+        return self.is_self_hosted or tokens >= self.cache.shortest_entry
+
     def on(self, terms: Terms) -> "Tariff":
         """The tariff for a response that was served on these terms."""
         if terms == self.purchase.terms or not self.tiers:
@@ -102,6 +107,16 @@ def tariff_at(
 ) -> Tariff:
     """The tariff on the usual terms. `given` is the user's word on the cache, which replaces the seller's."""
     return _tariff(Purchase(provider, (model or "").lower(), base_url, int(when // _PERIOD_SECONDS), given))
+
+
+def is_priced(name: str) -> bool:
+    return bool(tariff_at(None, name, None, ANY_TIME).tiers)
+
+
+@lru_cache(maxsize=256)
+def hides_model(name: str) -> bool:
+    """Whether a name shows neither a family nor a model with a price, as `prod-chat` does not."""
+    return not (shows_family(name) or is_priced(name))
 
 
 @lru_cache(maxsize=512)

@@ -33,15 +33,21 @@ class Uses(NamedTuple):
 
     cleared: Counter[Use]
     kept: Counter[Use]
+    way: Use = USUALLY_COUNTED  # how the server is taken to count them
+    margin: int = 0  # to add to `keep`
+
+    @property
+    def keep(self) -> int:
+        return counted(self.kept, self.way) + self.margin
 
 
 def counted(uses: Counter[Use], way: Use) -> int:
     return sum(count for kind, count in uses.items() if kind in way)
 
 
-def corrected(uses: Uses, way: Use, margin: int, reported: int) -> tuple[Use, int]:
+def corrected(uses: Uses, reported: int) -> tuple[Use, int]:
     """The way of counting and the extra `keep` for later requests, given how many uses were cleared."""
-    keep = counted(uses.kept, way) + margin
+    keep, way, margin = uses.keep, uses.way, uses.margin
 
     def would_clear(other: Use) -> int:
         return max(0, counted(uses.cleared + uses.kept, other) - keep)

@@ -123,6 +123,19 @@ def read_usage(report: object) -> Usage | None:
     return usage
 
 
+def usage_report(
+    prompt: object, output: object, read: object, write: object, long_write: object
+) -> dict[str, Any]:
+    """A framework's figures as `read_usage` takes them. `prompt` includes the cached tokens."""
+    cache = {
+        "cache_read_tokens": read,
+        "cache_write_tokens": write,
+        "cache_creation": {"ephemeral_1h_input_tokens": long_write},
+    }
+    # A framework gives 0 for a figure that the provider left out.
+    return {"input_tokens": prompt, "output_tokens": output, **(cache if read or write else {})}
+
+
 def tier_name(tier: object) -> str:
     """A service tier as genai-prices names it. Bedrock wraps it in an object, and Vertex adds a prefix."""
     return _name(fields(tier).get("type", tier)).removeprefix("on_demand").lstrip("_")

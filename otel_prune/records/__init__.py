@@ -1,1 +1,1 @@
-"""What is remembered about a conversation, the only code that changes it, and how it is recognised."""
+"""What is remembered: a conversation's history, ledger and fires, and what each endpoint has shown."""

@@ -14,16 +14,16 @@ import zlib
 from array import array
 from itertools import pairwise
 from operator import attrgetter
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from otel_prune.base.reports import ReportedMode
-from otel_prune.providers.server_clearing import USUALLY_COUNTED
 from otel_prune.records.conversation import Conversation
-from otel_prune.records.fingerprints import FINGERPRINT_BYTES
-from otel_prune.records.ledger import Ledger, Requests
-from otel_prune.records.records import Fires, LastRequest, Outputs, Results, Status, ToolMarks, Tools
+from otel_prune.records.fires import Fires
+from otel_prune.records.history import History, Outputs, Results, ToolMarks, Tools
+from otel_prune.records.ledger import LastRequest, Ledger, Requests, SentChanges
+from otel_prune.records.request import FINGERPRINT_BYTES
 
 VERSION = 1
 
@@ -31,71 +31,68 @@ _Count = Annotated[int, Field(ge=0, lt=2**40)]
 
 
 class _Values(BaseModel):
-    """The single values under their stored names. All but the first four and `unused` are `Status`'s."""
+    """The single values, under their stored names."""
 
     model_config = ConfigDict(validate_by_name=True, allow_inf_nan=False)
 
-    anchor: _Count = 0
     revision: _Count = 0
-    output_tokens: _Count = Field(0, alias="ledger.output_tokens")
-    keeps_reasoning: bool = Field(False, alias="ledger.keeps_reasoning")
+    anchor: _Count = 0
     seen: _Count = Field(0, alias="status.seen")
     floor: _Count = Field(0, alias="status.floor")
-    has_missed_calls: bool = Field(False, alias="status.has_missed_calls")
-    overflowed: bool = Field(False, alias="status.overflowed")
-    refusals: _Count = Field(0, alias="status.refusals")
     signed: bool = Field(False, alias="status.signed")
     signed_at: _Count = Field(0, alias="status.signed_at")
     signed_over_clears: bool = Field(False, alias="status.signed_over_clears")
-    unused: bool = Field(False, alias="status.edit_refused")  # format 1 requires the name
-    server_omitted: _Count = Field(0, alias="status.server_omitted")
     carried: float = Field(0.0, alias="status.carried")
+    is_scheduled: bool = Field(False, alias="status.has_missed_calls")
+    overflowed: bool = Field(False, alias="status.overflowed")
+    overflows: _Count = Field(1, alias="status.refusals")
+    server_omitted: _Count = Field(0, alias="status.server_omitted")
     billed_cleared: _Count = Field(0, alias="status.billed_cleared")
     billed_omitted: _Count = Field(0, alias="status.billed_omitted")
-    last_requests: tuple[LastRequest, ...] = Field((), alias="status.last_calls")
-    cache_trust: _Count = Field(1, alias="status.cache_trust")
-    reports_cache: bool = Field(False, alias="status.reports_cache")
+    # These are the ledger's, under the same names.
+    guess_ceiling: float = Field(0.0, ge=0, alias="ledger.guess_ceiling")
+    output_tokens: _Count = Field(0, alias="ledger.output_tokens")
+    keeps_reasoning: bool = Field(False, alias="ledger.keeps_reasoning")
     was_estimated: bool = Field(False, alias="status.was_estimated")
-    withheld: float = Field(0.0, ge=0, alias="status.withheld")
-    long_cache: bool = Field(False, alias="status.long_cache")
     opened_at: _Count = Field(0, alias="status.opened_at")
-    fire_read: _Count = Field(0, alias="status.fire_read")
-    fire_missed: bool = Field(False, alias="status.fire_missed")
-    uses_counted: int = Field(USUALLY_COUNTED, ge=0, lt=16, alias="status.uses_counted")
+    last_requests: tuple[LastRequest, ...] = Field((), alias="status.last_calls")
+    last_changes: SentChanges = Field(SentChanges(), alias="ledger.last_changes")
+    last_overlap: tuple[_Count, _Count] = Field((0, 0), alias="ledger.last_overlap")
     keep_margin: _Count = Field(0, alias="status.keep_margin")
-    overlaps: bool | None = Field(None, alias="status.overlaps")
-    last_smaller: _Count = Field(0, alias="status.last_smaller")
-    last_read: _Count = Field(0, alias="status.last_read")
+    withheld: float = Field(0.0, ge=0, alias="status.withheld")
 
+
+_OF_LEDGER = [*_Values.model_fields][[*_Values.model_fields].index("guess_ceiling") :]
+# Format 1 requires these names. What they held is an endpoint's, and each process learns it for itself.
+_UNUSED = {"status.edit_refused": False, "status.cache_trust": 1, "status.long_cache": False}
 
 # Each column's stored name, its type as `array` spells it, and where a Conversation holds it.
 _COLUMNS = {
-    "fingerprints": ("B", "fingerprints"),
-    "ledger.traits": ("B", "ledger.traits"),
-    "ledger.sizes": ("I", "ledger.sizes"),
+    "fingerprints": ("B", "history.fingerprints"),
+    "ledger.traits": ("B", "history.traits"),
+    "ledger.sizes": ("I", "history.sizes"),
     "ledger.tokens": ("I", "ledger.tokens"),
     "ledger.call_lengths": ("I", "ledger.requests.lengths"),
     "ledger.call_bases": ("i", "ledger.requests.bases"),
     "ledger.call_rates": ("H", "ledger.requests.rates"),
     "ledger.call_preambles": ("H", "ledger.requests.preambles"),
-    "results.indexes": ("I", "results.indexes"),
-    "results.slots": ("H", "results.slots"),
-    "results.excess": ("I", "results.excess"),
-    "results.tools": ("H", "results.tools"),
-    "results.call_digests": ("I", "results.call_digests"),
-    "results.savings": ("I", "saved"),
-    "tools.digests": ("I", "tools.digests"),
-    "tools.first_results": ("I", "tools.first_results"),
-    "tools.call_indexes": ("i", "tools.call_indexes"),
-    "tools.call_slots": ("I", "tools.call_slots"),
-    "tools.first_clearable": ("i", "tool_marks.first_clearable"),
-    "tools.first_spared": ("i", "tool_marks.first_spared"),
-    "outputs.indexes": ("I", "outputs.indexes"),
-    "outputs.sizes": ("I", "outputs.sizes"),
-    "outputs.argument_sizes": ("I", "outputs.argument_sizes"),
+    "results.indexes": ("I", "history.results.indexes"),
+    "results.slots": ("H", "history.results.slots"),
+    "results.excess": ("I", "history.results.excess"),
+    "results.tools": ("H", "history.results.tools"),
+    "results.call_digests": ("I", "history.results.call_digests"),
+    "results.savings": ("I", "ledger.saved"),
+    "tools.digests": ("I", "history.tools.digests"),
+    "tools.first_results": ("I", "history.tools.first_results"),
+    "tools.call_indexes": ("i", "history.tools.call_indexes"),
+    "tools.call_slots": ("I", "history.tools.call_slots"),
+    "tools.first_clearable": ("i", "history.tool_marks.first_clearable"),
+    "tools.first_spared": ("i", "history.tool_marks.first_spared"),
+    "outputs.indexes": ("I", "history.outputs.indexes"),
+    "outputs.sizes": ("I", "history.outputs.sizes"),
+    "outputs.argument_sizes": ("I", "history.outputs.argument_sizes"),
     "fires.lengths": ("I", "fires.lengths"),
-    "fires.cleared": ("I", "fires.cleared"),
-    "fires.omitted": ("I", "fires.omitted"),
+    "fires.cleared": ("I", "fires.totals"),
 }
 
 
@@ -104,22 +101,33 @@ class NewerFormatError(ValueError):
 
 
 def encode(conversation: Conversation) -> bytes:
+    history, ledger, fires = conversation.history, conversation.ledger, conversation.fires
+    last = next(iter(ledger.last_requests), None)
     values = _Values.model_construct(
-        anchor=conversation.anchor,
         revision=conversation.revision,
-        output_tokens=conversation.ledger.output_tokens,
-        keeps_reasoning=conversation.ledger.keeps_reasoning,
-        **{name: getattr(conversation.status, name) for name in Status.__slots__},
+        anchor=history.anchor,
+        seen=history.seen,
+        floor=history.floor,
+        signed=history.signed_at is not None,
+        signed_at=history.signed_at or 0,
+        signed_over_clears=fires.cleared_at(history.signed_at or 0) > 0 and not ledger.server_omitted,
+        carried=fires.carried,
+        is_scheduled=fires.is_scheduled,
+        overflowed=ledger.overflows > 0,
+        overflows=ledger.overflows,
+        server_omitted=ledger.server_omitted,
+        billed_cleared=min(last.cleared, fires.cleared) if last else 0,
+        billed_omitted=last.omitted if last else 0,
+        **{name: getattr(ledger, name) for name in _OF_LEDGER},
     )
-    columns = {
-        name: _little_endian(array(typecode, attrgetter(place)(conversation))).tobytes()
-        for name, (typecode, place) in _COLUMNS.items()
-    }
+    arrays = {name: array(kind, attrgetter(place)(conversation)) for name, (kind, place) in _COLUMNS.items()}
+    arrays["fires.omitted"] = array("I", [ledger.savings(0, cleared) for cleared in fires.totals])
+    columns = {name: _little_endian(numbers).tobytes() for name, numbers in arrays.items()}
     body = b"".join(columns.values())
     header = {
         "version": VERSION,
         "crc32": zlib.crc32(body),
-        "values": values.model_dump(by_alias=True),
+        "values": values.model_dump(by_alias=True) | _UNUSED,
         "columns": {name: len(data) for name, data in columns.items()},
     }
     return json.dumps(header, separators=(",", ":")).encode() + b"\n" + body
@@ -137,8 +145,7 @@ def decode(data: bytes, mode: ReportedMode) -> Conversation:
             raise NewerFormatError(f"format version {header['version']}")
         if header["crc32"] != zlib.crc32(body):
             raise ValueError("the columns are damaged")
-        values = dict(_Values.model_validate(header["values"]))
-        del values["unused"]
+        values = _Values.model_validate(header["values"])
         conversation = _assembled(mode, values, _columns(header["columns"], body))
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError("not a stored conversation") from error
@@ -158,59 +165,61 @@ def _columns(lengths: dict[str, int], body: bytes) -> dict[str, "array[int]"]:
     }
 
 
-def _assembled(mode: ReportedMode, values: dict[str, Any], columns: dict[str, "array[int]"]) -> Conversation:
+def _assembled(mode: ReportedMode, values: _Values, columns: dict[str, "array[int]"]) -> Conversation:
     def table(prefix: str, *names: str) -> list["array[int]"]:
         return [columns[prefix + name] for name in names]
 
-    return Conversation(
-        mode=mode,
-        fingerprints=columns["fingerprints"].tobytes(),
-        anchor=values.pop("anchor"),
-        revision=values.pop("revision"),
-        ledger=Ledger(
-            traits=bytearray(columns["ledger.traits"]),
-            sizes=columns["ledger.sizes"],
-            tokens=columns["ledger.tokens"],
-            requests=Requests(*table("ledger.call_", "lengths", "bases", "rates", "preambles")),
-            output_tokens=values.pop("output_tokens"),
-            keeps_reasoning=values.pop("keeps_reasoning"),
-        ),
-        results=Results(*table("results.", "indexes", "slots", "excess", "tools", "call_digests")),
-        saved=columns["results.savings"],
-        tools=Tools(*table("tools.", "digests", "first_results", "call_indexes", "call_slots")),
-        fires=Fires(*table("fires.", "lengths", "cleared", "omitted")),
-        status=Status(**values),
-        tool_marks=ToolMarks(*table("tools.", "first_clearable", "first_spared")),
-        outputs=Outputs(*table("outputs.", "indexes", "sizes", "argument_sizes")),
+    fires = Fires(columns["fires.lengths"], columns["fires.cleared"], values.carried, values.is_scheduled)
+    # Not every release stored the place of the first signed thinking.
+    signed_at = values.signed_at or (min(fires.lengths, default=0) if values.signed_over_clears else 0)
+    history = History(
+        columns["fingerprints"].tobytes(),
+        values.anchor,
+        values.seen,
+        values.floor,
+        signed_at if values.signed else None,
+        bytearray(columns["ledger.traits"]),
+        columns["ledger.sizes"],
+        Results(*table("results.", "indexes", "slots", "excess", "tools", "call_digests")),
+        Tools(*table("tools.", "digests", "first_results", "call_indexes", "call_slots")),
+        ToolMarks(*table("tools.", "first_clearable", "first_spared")),
+        Outputs(*table("outputs.", "indexes", "sizes", "argument_sizes")),
     )
+    ledger = Ledger(
+        history,
+        columns["ledger.tokens"],
+        Requests(*table("ledger.call_", "lengths", "bases", "rates", "preambles")),
+        columns["results.savings"],
+        overflows=max(1, values.overflows) if values.overflowed else 0,
+        **{name: getattr(values, name) for name in _OF_LEDGER},
+    )
+    if values.server_omitted and ledger.last_changes.keep is None:
+        ledger.last_changes = SentChanges(keep=0)
+    return Conversation(mode, history, ledger, fires, values.revision)
 
 
 def _holds_together(conversation: Conversation) -> bool:
     """Whether every index leads somewhere. State that fails this would fail each call until it expired."""
-    ledger, results, tools, status = (
-        conversation.ledger,
-        conversation.results,
-        conversation.tools,
-        conversation.status,
-    )
-    length, rows = conversation.length, len(results.indexes)
+    history, ledger, fires = conversation.history, conversation.ledger, conversation.fires
+    results, tools, length = history.results, history.tools, history.length
+    tables = (ledger.requests, results, tools, history.tool_marks, history.outputs)
     return (
-        all(table.is_whole() for table in (ledger.requests, results, tools, conversation.fires))
-        and all(table.is_whole() for table in (conversation.tool_marks, conversation.outputs))
-        and len(conversation.tool_marks.first_spared) in (0, len(tools.digests))
-        and _rises(*conversation.outputs.indexes, length - 1)
-        and len(conversation.fingerprints) == length * FINGERPRINT_BYTES
-        and 1 <= len(ledger.tokens) <= len(ledger.sizes) == length + 1
-        and 1 <= len(conversation.saved) <= rows + 1
-        and max(conversation.anchor, status.seen, status.floor) <= length
+        all(table.is_whole() for table in tables)
+        and len(fires.lengths) == len(fires.totals)
+        and len(history.tool_marks.first_spared) in (0, len(tools.digests))
+        and _rises(*history.outputs.indexes, length - 1)
+        and len(history.fingerprints) == length * FINGERPRINT_BYTES
+        and 1 <= len(ledger.tokens) <= len(history.sizes) == length + 1
+        and 1 <= len(ledger.saved) <= len(results.indexes) + 1
+        and max(history.anchor, history.seen, history.floor) <= length
         and _rises(0, *ledger.requests.lengths, ledger.measured)
         and ledger.measured == max(ledger.requests.lengths, default=0)
         and _rises(*results.indexes, length - 1)
-        and _rises(*conversation.fires.cleared, rows)
-        and status.billed_cleared <= rows
+        and _rises(*fires.totals, len(results.indexes))
         and max(results.tools, default=-1) < len(tools.digests)
         and max((*tools.first_results, *tools.call_indexes), default=-1) < length
-        and all(min(request) >= 0 for request in status.last_requests)
+        and all(min(request) >= 0 for request in ledger.last_requests)
+        and (ledger.last_changes.keep is None or bool(ledger.last_requests))
     )
 
 

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from otel_prune.base.locks import ForkSafeLock
 from otel_prune.records.conversation import Conversation
-from otel_prune.records.fingerprints import FINGERPRINT_BYTES
+from otel_prune.records.recognition import WorkingCopy
+from otel_prune.records.request import FINGERPRINT_BYTES, Request
 
 T = TypeVar("T")
 _Candidate = tuple[int | None, Conversation]
@@ -67,11 +68,16 @@ class MemoryStore:
         self._seen_once = _Shelf(MAX_MESSAGES_SEEN_ONCE)
         self._going_on, self._with_clears = _Shelf(MAX_MESSAGES), _Shelf(MAX_MESSAGES)
 
-    def candidates(self, name: str | None, fingerprints: bytes, turn_start: int) -> list[_Candidate]:
-        """The conversations of this name that share the longest prefixes with this history."""
+    def candidates(self, request: Request) -> list[_Candidate]:
+        """The conversations of its name that share the longest prefixes with this request."""
+        name, fingerprints, turn_start = (
+            request.info.conversation_id,
+            request.fingerprints,
+            request.turn_start,
+        )
         key = self._by_prefix.get(_prefixes(name, fingerprints, (turn_start,))[0])
         known = self._get(key)
-        if known and known.fingerprints == fingerprints[: turn_start * FINGERPRINT_BYTES]:
+        if known and known.history.fingerprints == fingerprints[: turn_start * FINGERPRINT_BYTES]:
             return [(key, known)]  # the usual case, and no other can be better
         length = len(fingerprints) // FINGERPRINT_BYTES
         near = max(1, turn_start - 1 if turn_start else length - 2)  # where the call before ended
@@ -85,29 +91,21 @@ class MemoryStore:
         """A conversation whose last request ended with this turn, whatever came before it."""
         return self._get(self._by_prefix.get(hash((name, turn))))
 
-    def put(
-        self,
-        name: str | None,
-        key: int | None,
-        replaces: Conversation | None,
-        new: Conversation,
-        settled: int,
-        last_turn: bytes,
-    ) -> int:
-        """Store `new` under `key`, or under a new key if another history has taken that one meanwhile.
-
-        `settled` is the history's length without its last turn, or its opening's.
-        """
+    def put(self, copy: WorkingCopy) -> int:
+        """Store a conversation under its key, or under a new one if another has taken that meanwhile."""
+        request, new, key = copy.request, copy.conversation, copy.key
+        name, length = request.info.conversation_id, len(request.messages)
         # The next call may lack a closing reminder or the last turn's detail: file it without those too.
-        lengths = (settled, new.anchor, max(new.anchor, new.length - 1), new.length)
-        anchor, *tips = _prefixes(name, new.fingerprints, lengths)
-        if new.anchor > settled:
-            tips.append(hash((name, last_turn)))
+        settled = request.turn_start if request.turn_end else request.opening
+        lengths = (settled, request.anchor, max(request.anchor, length - 1), length)
+        anchor, *tips = _prefixes(name, request.fingerprints, lengths)
+        if request.anchor > settled:
+            tips.append(hash((name, request.turn_at(request.anchor))))
         with self._lock.current:
             if key is None or (present := self._get(key)) is None:
                 key = next(self._serials)
-            elif present is not replaces:
-                if present.fingerprints == new.fingerprints:
+            elif present is not copy.replaces:
+                if present.history.fingerprints == request.fingerprints:
                     return key  # the same history is stored already, and may have its usage
                 key = next(self._serials)
             self._shelve(key, new)
@@ -120,10 +118,10 @@ class MemoryStore:
     ) -> tuple[Conversation | None, T]:
         """Enter an answer in the conversation as it is now, or in a spare copy if it has gone or branched."""
         with self._lock.current:
-            present = self._get(key)
-            if key is None or present is None or not present.fingerprints.startswith(planned.fingerprints):
-                return None, change(planned.revision_for_usage())
-            result = change(changed := present.revision_for_usage())
+            present, known = self._get(key), planned.history.fingerprints
+            if key is None or present is None or not present.history.fingerprints.startswith(known):
+                return None, change(planned.for_response())
+            result = change(changed := present.for_response())
             self._entries[key].conversation = changed
         return changed, result
 
@@ -135,11 +133,11 @@ class MemoryStore:
         entry = self._entries.setdefault(key, _Entry(new))
         if entry.shelf:
             entry.shelf.remove(key)
-        if entry.shelf in (None, self._seen_once) and new.anchor <= entry.conversation.anchor:
+        if entry.shelf in (None, self._seen_once) and new.history.anchor <= entry.conversation.history.anchor:
             entry.shelf = self._seen_once
         else:
-            entry.shelf = self._with_clears if new.cleared else self._going_on
-        entry.shelf.add(key, new.length)
+            entry.shelf = self._with_clears if new.fires.cleared else self._going_on
+        entry.shelf.add(key, new.history.length)
         entry.conversation, entry.used_at = new, time.monotonic()
 
     def _file(self, key: int, anchor: int, tips: list[int]) -> None:

@@ -18,8 +18,8 @@ from otel_prune.base.locks import ForkSafeLock
 from otel_prune.base.log import Warnings, logger
 from otel_prune.base.reports import ReportedMode
 from otel_prune.records.conversation import Conversation
-from otel_prune.records.fingerprints import FINGERPRINT_BYTES
-from otel_prune.records.recognition import History, match
+from otel_prune.records.recognition import match
+from otel_prune.records.request import FINGERPRINT_BYTES, Request
 from otel_prune.stores import redis_url
 from otel_prune.stores.encoding import NewerFormatError, decode, encode
 from otel_prune.stores.memory import MAX_IDLE_SECONDS
@@ -58,8 +58,8 @@ def _branch_name(fingerprints: bytes, anchor: int) -> str:
 
 def _is_worth_keeping(branch: Conversation) -> bool:
     """Whether a branch may go on. A sliding window's call will not: it is past turn one, and seen once."""
-    ledger = branch.ledger
-    return branch.cleared > 0 or len(ledger.requests.lengths) > 1 or ledger.turns(0, branch.length) == 1
+    history, requests = branch.history, branch.ledger.requests
+    return branch.fires.cleared > 0 or len(requests.lengths) > 1 or history.turns(0, history.length) == 1
 
 
 class RedisStore:
@@ -100,43 +100,43 @@ class RedisStore:
     def _task_key(self, conversation_id: str) -> str:
         return self.key(conversation_id, "holdout", b"") + ":started"
 
-    def candidates(self, key: str, mode: ReportedMode, history: History) -> list[Conversation]:
+    def candidates(self, key: str, mode: ReportedMode, request: Request) -> list[Conversation]:
         self._holds_newer_format.discard(key)
         if (latest := self._decoded(key, self._attempt(lambda client: client.get(key)), mode)) is None:
             return []
-        if (found := match(latest, history)).is_next_call and found.shared > history.opening:
+        if (found := match(latest.history, request)).is_next_call and found.shared > request.opening:
             return [latest]
-        names = [_branch_name(history.fingerprints, at) for at in (history.previous_anchor, history.anchor)]
+        names = [_branch_name(request.fingerprints, at) for at in (request.previous_anchor, request.anchor)]
         stored = self._attempt(lambda client: client.hmget(f"{key}:branches", names)) or ()
         return [latest, *filter(None, (self._decoded(key, data, mode) for data in stored))]
 
-    def put(self, key: str, conversation: Conversation, history: History | None = None) -> None:
-        """Store a conversation. `history` is given when the conversation has just moved on to it."""
+    def put(self, key: str, conversation: Conversation, request: Request | None = None) -> None:
+        """Store a conversation. `request` is given when the conversation has just moved on to it."""
         if key in self._holds_newer_format:
             return
         encoded = encode(conversation)
 
         def swap(client: Any) -> Any:
             commands = client.pipeline().get(key).set(key, encoded, ex=MAX_IDLE_SECONDS)
-            if history:
-                commands.hdel(f"{key}:branches", _branch_name(history.fingerprints, history.previous_anchor))
+            if request:
+                commands.hdel(f"{key}:branches", _branch_name(request.fingerprints, request.previous_anchor))
             return commands.execute()
 
         data = (self._attempt(swap) or [None])[0]
         if (displaced := self._decoded(key, data, conversation.mode)) is None:
             return
-        if conversation.fingerprints.startswith(
-            displaced.fingerprints[: displaced.anchor * FINGERPRINT_BYTES]
+        if conversation.history.fingerprints.startswith(
+            displaced.history.fingerprints[: displaced.history.anchor * FINGERPRINT_BYTES]
         ):
             return  # an earlier state of the same branch
-        if history is None and displaced.fingerprints.startswith(conversation.fingerprints):
+        if request is None and displaced.history.fingerprints.startswith(conversation.history.fingerprints):
             # Our usage came late, and another worker has gone on.
             self._attempt(lambda client: client.set(key, data, ex=MAX_IDLE_SECONDS))
-        elif _is_worth_keeping(displaced) and not (history and match(displaced, history).continues):
+        elif _is_worth_keeping(displaced) and not (request and match(displaced.history, request).continues):
             self._keep_branch(f"{key}:branches", displaced, data)
 
     def _keep_branch(self, key: str, branch: Conversation, data: bytes) -> None:
-        name = _branch_name(branch.fingerprints, branch.anchor)
+        name = _branch_name(branch.history.fingerprints, branch.history.anchor)
 
         def keep(client: Any) -> Any:
             return client.pipeline().hset(key, name, data).expire(key, MAX_IDLE_SECONDS).hlen(key).execute()

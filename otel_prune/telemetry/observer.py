@@ -29,6 +29,8 @@ class OpenTelemetryObserver:
         if metric_dimensions not in ("bucketed", "exact"):
             raise ValueError(f'metric_dimensions must be "bucketed" or "exact", not {metric_dimensions!r}')
         self._sink = Sink(tracer_provider, meter_provider)
+        # What its counters are written to, as far as that can be told now.
+        self._meters: object = meter_provider or (mirrors[-1] if mirrors else OpenTelemetryObserver)
         self._is_exact = metric_dimensions == "exact"
         self._caps = LabelCaps()
         self._stages = Names()

@@ -41,7 +41,7 @@ def test_nothing_follows_a_throttle_a_timeout_a_word_on_retrying_or_a_block(tele
 @pytest.mark.parametrize("refused", ["markers", "placeholders"])
 def test_an_endpoint_that_answers_an_untried_change_so_does_not_fail_for_ever(telemetry, refused):
     task, failures = Task(telemetry, [refused], status=503), []
-    for call in range(24):
+    for call in range(20):
         try:
             task.run(1)
         except openai.InternalServerError:

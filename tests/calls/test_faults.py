@@ -302,7 +302,7 @@ def test_no_message_text_reaches_telemetry_logs_or_state(telemetry, caplog):
     assert MARKER not in str(
         [stored, exported, caplog.text, list(reachable_text(pruner._pipeline._directory))]
     )
-    assert not any(MARKER in text for text in reachable_text(pruner._pipeline._evaluator._planner._clearing))
+    assert not any(MARKER in text for text in reachable_text(pruner._pipeline._planner._clearing))
 
 
 @pytest.mark.parametrize(
@@ -314,8 +314,8 @@ def test_no_message_text_reaches_telemetry_logs_or_state(telemetry, caplog):
             None,
             "an observer",
         ),
-        ({}, "otel_prune.billing.recording.record_usage", "recording usage"),
-        ({}, "otel_prune.records.recognition.fingerprints_of", "preparing a request"),
+        ({}, "otel_prune.calls.pipeline.record_usage", "recording usage"),
+        ({}, "otel_prune.records.request.fingerprints_of", "preparing a request"),
     ],
 )
 def test_every_failure_is_logged_once_and_counted(telemetry, caplog, monkeypatch, hook, broken, stage):

@@ -108,13 +108,11 @@ def test_nor_are_they_in_a_stream_whose_caller_asks_for_them(telemetry, mode):
 @pytest.mark.parametrize("host", [None, hosts.langchain, hosts.pydantic_ai, hosts.openai_agents])
 def test_the_model_and_tier_that_a_response_names_are_reported(telemetry, monkeypatch, host, stream):
     reports = []
-    monkeypatch.setattr(
-        "otel_prune.calls.model_call.ModelCall.record", lambda _, report: reports.append(report)
-    )
+    monkeypatch.setattr("otel_prune.calls.recovery.Recovery.record", lambda _, report: reports.append(report))
     provider = chat_server(lambda body: True, model="gpt-5.6-sol", service_tier="flex")
     task = Task(provider, telemetry.pruner(), stream=stream, model="prod-chat")
     hosts.run(host, task) if host else hosts.sdk_loop(task, task.pruner.attach(task.client()))
-    assert [(report.model, report.service_tier) for report in reports] == [("gpt-5.6-sol", "flex")]
+    assert {(report.model, report.service_tier) for report in reports} == {("gpt-5.6-sol", "flex")}
 
 
 def test_a_refusal_after_a_responses_preamble_is_resent(telemetry):

@@ -310,3 +310,30 @@ def test_a_marker_that_moves_off_the_opening_does_not_set_workers_apart():
     histories = [marked([opening, *history[1:]]) for history in histories]
     steady, late = (Wire("anthropic", "claude-sonnet-5", 4, **SMALL, cache_markers=False) for _ in range(2))
     assert [steady.send(history) for history in histories][-1] == late.send(histories[-1])
+
+
+def test_a_prefill_is_no_call():
+    histories = histories_of("chat", [("read", 5000)] * 3)
+    prefilled = [*histories[1], say("assistant", filler(9000))]
+    session = Pruner(PruneConfig(store="none", policy="threshold")).session()
+    assert session.prepare(prefilled).messages == prefilled
+
+
+def test_a_call_that_gains_a_result_is_decided_again():
+    calls = [*chat_round("a", filler(5000, 1)), *chat_round("b", filler(5000, 2))]
+    last, extra = chat_round("c", filler(200, 3)), chat_round("d", filler(5000, 4))
+    last[0]["tool_calls"] += extra[0]["tool_calls"]
+    history = [say("user", "Fix the bug."), *calls, *last]
+    early, late = (Pruner(PruneConfig(store="none", policy="threshold")).session() for _ in range(2))
+    assert early.prepare(history).messages == history
+    grown = [*history, extra[1]]
+    assert early.prepare(grown).messages == late.prepare(grown).messages != grown
+
+
+def test_a_request_that_ends_with_a_system_message_keeps_our_markers():
+    history, worker = histories_of("chat", PINNED)[-1], Wire("chat", "gpt-5.6-sol", 4, store="none")
+    assert (
+        marked_in(worker.send([*history, say("system", "Be brief.")]))
+        == marked_in(worker.send(history))
+        != []
+    )

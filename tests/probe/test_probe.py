@@ -90,7 +90,7 @@ def stripping(*names):
 
 
 def refusing(status, when, message="Unknown parameter."):
-    error = json_response({"error": {"message": message}}, status, {"x-should-retry": "false"})
+    error = json_response({"error": {"message": message}}, status)
     return lambda request, forward: error if when(request.content) else forward(request)
 
 

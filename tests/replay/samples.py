@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from otel_prune import PruneConfig
-from otel_prune.tools.replay.conversation import Conversation, Json
+from otel_prune.tools.replay.conversation import Json, RecordedConversation
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.records import read_records
 from otel_prune.tools.replay.rehearse import rehearse
@@ -29,14 +29,14 @@ def save(path: Path, records: Iterable[object]) -> Path:
     return path
 
 
-def read_bytes(content: bytes) -> tuple[list[Conversation], list[str]]:
+def read_bytes(content: bytes) -> tuple[list[RecordedConversation], list[str]]:
     """A file's conversations, and the cause of each problem with it."""
     problems = FileProblems("sample")
     conversations = list(read_transcript(read_records(BytesIO(content), problems, lambda _: None), problems))
     return conversations, [problem.cause for problem in problems.found]
 
 
-def read(*records: object) -> list[Conversation]:
+def read(*records: object) -> list[RecordedConversation]:
     """The conversations in a file of these records, which must have nothing wrong with it."""
     conversations, causes = read_bytes(as_lines(records).encode())
     assert causes == []
@@ -70,7 +70,7 @@ def replayed(content: bytes | str, **settings: Any) -> list[Json]:
     ]
 
 
-def outline(conversation: Conversation) -> list[tuple[int, object]]:
+def outline(conversation: RecordedConversation) -> list[tuple[int, object]]:
     """Each call's history length and the prompt figure of its usage."""
     return [
         (call.history_len, call.usage and call.usage.get("prompt_tokens", call.usage.get("input_tokens")))

@@ -14,7 +14,7 @@ from otel_prune import PruneConfig
 from otel_prune.tools.replay import sweep
 from otel_prune.tools.replay.figures import Figures, Pair
 from otel_prune.tools.replay.outputs.advice import where_lines_go
-from otel_prune.tools.replay.report import Report
+from otel_prune.tools.replay.report import ReplayReport
 from otel_prune.tools.replay.run import replay_paths
 from tests.replay.conftest import words
 from tests.replay.runs import loser, partly_priced, saved_run, saver
@@ -67,7 +67,7 @@ def test_where_the_defaults_are_cheapest_nothing_needs_changing(replay):
 def test_a_gain_of_less_than_a_point_is_no_reason_to_change(ratio, opening):
     yours, other = (Figures(units=Pair(1, each)) for each in (0.8, ratio))
     trials = [sweep.Trial(PruneConfig(), yours), sweep.Trial(PruneConfig(policy="threshold"), other)]
-    assert where_lines_go(Report(PruneConfig(), trials, total=yours)).startswith(opening)
+    assert where_lines_go(ReplayReport(PruneConfig(), trials, total=yours)).startswith(opening)
 
 
 def test_rows_that_save_by_protecting_less_are_not_denied(replay):

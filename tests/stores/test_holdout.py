@@ -4,7 +4,7 @@ from tests.histories import Worker
 
 def test_a_task_that_moves_between_workers_with_its_sub_agent_counts_once(server, patient):
     telemetries, modes = [Telemetry() for _ in range(4)], set()
-    *pruners, fresh = [each.pruner(store=server.url, holdout=0.5) for each in telemetries]
+    *pruners, fresh = [each.pruner(store=server.url, holdout=0.5, policy="threshold") for each in telemetries]
     for name in map(str, range(8)):
         lead = Worker(None)
         for pruner in pruners * 2:

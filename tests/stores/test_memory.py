@@ -31,7 +31,7 @@ def test_a_sliding_window_is_bounded_in_size(monkeypatch):
     rounds = [message for number in range(100) for message in chat_round(f"call_{number}", "output")]
     for start in range(0, 100, 2):
         Worker(pruner.session()).call([say("user", "Go."), *rounds[start : start + 100]])
-    assert sum(entry.conversation.length for entry in store._entries.values()) <= 500
+    assert sum(entry.conversation.history.length for entry in store._entries.values()) <= 500
 
 
 @pytest.mark.parametrize("rounds", [0, 1], ids=["one-shot calls", "short tasks"])

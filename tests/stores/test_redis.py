@@ -211,7 +211,7 @@ def test_state_with_fewer_or_more_fields_opens(server, patient, caplog, change):
 
 @pytest.mark.parametrize(
     "values",
-    [{"status.last_calls": [[1]]}, {"anchor": 10**6}, {"status.billed_cleared": 99}, {"status.seen": "x"}],
+    [{"status.last_calls": [[1]]}, {"anchor": 10**6}, {"status.floor": 99}, {"status.seen": "x"}],
     ids=str,
 )
 def test_state_with_a_corrupt_value_is_replaced(server, patient, caplog, values):
@@ -234,7 +234,7 @@ def test_a_redis_that_takes_no_writes_is_warned_of_once_and_still_read(
     task = Worker(server.pruner().session("task"))
     task.run(5000, 5000, 5000)
     server.client.config_set(*setting)
-    task.session = server.pruner().session("task")
+    task.session = server.pruner(policy="threshold").session("task")
     task.run(5000, 5000, 5000)
     assert task.decisions[3:] == ["fire"] * 4
     assert ["Redis refused" in record.getMessage() for record in caplog.records] == [True]

@@ -5,14 +5,13 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from otel_prune.calls.host import Host
-from otel_prune.calls.model_call import Description
-from otel_prune.calls.pipeline import as_list
-from otel_prune.calls.prepared import Report
-from otel_prune.clients.hooked_call import HookedCall
+from otel_prune.calls.call import Call, Report
+from otel_prune.calls.pipeline import Host, as_list
+from otel_prune.calls.recovery import Recovery
 from otel_prune.clients.hooks import Invocation
+from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.streams import Watcher, passing_for
-from otel_prune.core.changes import Changes, merged
+from otel_prune.core.plan import Changes, merged
 from otel_prune.integrations._litellm import reports
 from otel_prune.integrations._litellm.markers import markers_of
 from otel_prune.integrations._litellm.request import ApiRequest
@@ -20,7 +19,7 @@ from otel_prune.integrations._litellm.request import ApiRequest
 _failed: ContextVar["LiteLLMCall | None"] = ContextVar("otel_prune.litellm_failed", default=None)
 
 
-class LiteLLMCall(HookedCall):
+class LiteLLMCall(ModelCall):
     """LiteLLM may translate a call into another API and dispatch it again. `translated` makes that one."""
 
     def __init__(self, host: Host, request: ApiRequest) -> None:
@@ -32,8 +31,8 @@ class LiteLLMCall(HookedCall):
 
     def prepare(self) -> None:
         if self._earlier:
-            self.take_over(self._earlier)
-            self._earlier = None
+            with self.guarded("preparing a request"):
+                self.recovery, self._earlier = Recovery(self.host.pipeline, self._earlier), None
         else:
             super().prepare()
 
@@ -58,9 +57,9 @@ class LiteLLMCall(HookedCall):
     def without_retries(self, invocation: Invocation) -> Invocation:
         return invocation.with_arguments(num_retries=0, max_retries=0)
 
-    def sender(self) -> Callable[[], Any]:
+    def next_invocation(self) -> Invocation:
         self._answered, self._is_answered, self._report = self._request, False, None
-        return super().sender()
+        return super().next_invocation()
 
     def translated(self, request: ApiRequest, *, is_async: bool) -> Callable[[], Any] | None:
         """What is to make a call that is this one again, in an API that the provider has."""
@@ -73,7 +72,7 @@ class LiteLLMCall(HookedCall):
         try:
             return await super()._send_loop()
         finally:
-            if self.has_failed and self.prepared and self._request.given.get("litellm_trace_id"):
+            if self.failure and self.call and self._request.given.get("litellm_trace_id"):
                 _failed.set(self)
 
     def watched(self, response: Any) -> Any:
@@ -93,10 +92,12 @@ class LiteLLMCall(HookedCall):
     def report_of(self, response: Any) -> Report | None:
         return self._report
 
-    def _take_failed(self) -> "LiteLLMCall | None":
+    def _take_failed(self) -> Call | None:
         """The call that a Router now tries again, whose evaluation still holds."""
         if (failed := _failed.get()) is None:
             return None
         _failed.set(None)
         is_same = failed.host.pipeline is self.host.pipeline and self._request.repeats(failed._request)
-        return failed if is_same and failed.prepared and failed.prepared.is_open else None
+        return (
+            failed.recovery.planned if is_same and failed.recovery and failed.recovery.call.is_open else None
+        )

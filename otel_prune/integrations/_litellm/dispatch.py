@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from otel_prune.calls.host import Host
 from otel_prune.calls.ownership import claimant
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.formats.content import parts
 from otel_prune.integrations._litellm.call import LiteLLMCall

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from otel_prune.calls.host import Host
-from otel_prune.calls.prepared import Report
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import Host
 from otel_prune.clients.anthropic import ANTHROPIC
 from otel_prune.clients.body_readers import ServerSentEventReader
 from otel_prune.clients.dialect import add_labels, is_preamble, report_in

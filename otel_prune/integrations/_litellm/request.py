@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from otel_prune.clients.hooks import Invocation, is_hooked
 from otel_prune.clients.model_facts import with_settings
-from otel_prune.core.call import CallInfo
 from otel_prune.formats.anthropic import ANTHROPIC
 from otel_prune.formats.content import fields
 from otel_prune.formats.form import Form
@@ -15,6 +14,7 @@ from otel_prune.formats.openai_responses import OPENAI_RESPONSES
 from otel_prune.integrations._litellm.forms import LITELLM_CHAT, private_to
 from otel_prune.providers import claude
 from otel_prune.providers.names import model_names, standard_provider
+from otel_prune.records.request import CallInfo
 
 
 class Api(NamedTuple):

@@ -41,7 +41,7 @@ def probe(
     """
     from otel_prune.providers.claude import is_claude
     from otel_prune.tools.probe import report
-    from otel_prune.tools.probe.endpoint import Endpoint, ProbeError
+    from otel_prune.tools.probe.endpoint import ProbedServer, ProbeError
     from otel_prune.tools.probe.findings import Findings
     from otel_prune.tools.probe.run import Probe
 
@@ -49,7 +49,7 @@ def probe(
     logger.addHandler(quiet := logging.NullHandler())  # the findings say what its warnings would
     try:
         with closing(
-            Endpoint(api.value if api else "messages" if is_claude(model) else "chat", base_url)
+            ProbedServer(api.value if api else "messages" if is_claude(model) else "chat", base_url)
         ) as endpoint:
             planned = Probe(endpoint, model, config)
             typer.echo(report.announcement(planned), err=True)

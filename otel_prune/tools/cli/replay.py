@@ -12,7 +12,7 @@ from otel_prune.tools.replay.sources import STANDARD_INPUT
 from otel_prune.tools.terminal import plain
 
 if TYPE_CHECKING:
-    from otel_prune.tools.replay.report import Report
+    from otel_prune.tools.replay.report import ReplayReport
 
 
 def replay(
@@ -110,7 +110,7 @@ def _check_page_path(path: Path) -> None:
     raise typer.BadParameter(f"{plain(path)} {cause}", param_hint="--html")
 
 
-def _print(report: "Report", as_json: bool) -> None:
+def _print(report: "ReplayReport", as_json: bool) -> None:
     from otel_prune.tools.replay.outputs import json_report, terminal
 
     if as_json:

@@ -42,7 +42,7 @@ class Exchange(NamedTuple):
         return error.get("message") if isinstance(error, dict) else error
 
 
-class Endpoint:
+class ProbedServer:
     def __init__(self, api: Api, base_url: str | None) -> None:
         self.api = api
         self.provider = "anthropic" if api == "messages" else "openai"

@@ -10,7 +10,7 @@ from opentelemetry.trace import NoOpTracerProvider
 
 from otel_prune import Evaluation, Outcome, PruneConfig, Pruner
 from otel_prune.providers.prices import Tariff, tariff_at
-from otel_prune.tools.probe.endpoint import REPLY_TOKENS, CallError, Endpoint, Exchange, ProbeError
+from otel_prune.tools.probe.endpoint import REPLY_TOKENS, CallError, Exchange, ProbedServer, ProbeError
 from otel_prune.tools.probe.task import CALLS, SETTINGS, Json, MadeUpTask
 
 # The task's plain English takes four to five bytes a token, and a provider adds words of its own on tools.
@@ -66,7 +66,7 @@ class _LastReports:
 
 
 class Probe:
-    def __init__(self, endpoint: Endpoint, model: str, config: PruneConfig) -> None:
+    def __init__(self, endpoint: ProbedServer, model: str, config: PruneConfig) -> None:
         self.endpoint, self.model, self.config = endpoint, model, config
         self._reports = _LastReports()
         self._shadow, self._active = self._pruner(mode="shadow"), self._pruner(mode="active")
@@ -94,7 +94,9 @@ class Probe:
                 return seen  # nothing more can be learnt, so nothing more is spent
         try:
             never_fires = self._pruner(mode="active", min_savings=10**9)
-            seen.streamed = self._call(never_fires, seen.whole[-1].request, stream=True)
+            # A worker asks like this from its second stream on, if the first had no usage.
+            asking = {"stream_options": {"include_usage": True}} if self.endpoint.api == "chat" else {}
+            seen.streamed = self._call(never_fires, seen.whole[-1].request | asking, stream=True)
         except CallError as error:
             seen.streamed = error
         task = MadeUpTask(self.endpoint.api, self.model)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from otel_prune import PruneConfig
 from otel_prune.providers.prices import Tariff, tariff_at
-from otel_prune.tools.replay.conversation import Call
+from otel_prune.tools.replay.conversation import RecordedCall
 from otel_prune.tools.replay.rehearsal import Rehearsed
 
 
@@ -25,7 +25,7 @@ class Assumptions:
     counts_on_markers: bool = False
     """Whether a fire was costed with cache markers of ours, which not every host can add."""
 
-    def note(self, recorded: Call, call: Rehearsed, config: PruneConfig) -> None:
+    def note(self, recorded: RecordedCall, call: Rehearsed, config: PruneConfig) -> None:
         usage = call.usage
         if usage and not usage.reports_cache:
             self.calls_without_cache_figures += 1
@@ -42,6 +42,6 @@ class Assumptions:
         self.counts_on_markers |= other.counts_on_markers
 
 
-def _tariff(call: Call, config: PruneConfig) -> Tariff:
+def _tariff(call: RecordedCall, config: PruneConfig) -> Tariff:
     when = call.at if call.at and 0 < call.at < 2**33 else time.time()
     return tariff_at(None, call.model, config.cache, when)

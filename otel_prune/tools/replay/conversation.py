@@ -20,7 +20,7 @@ def run_name(number: int) -> str:
 
 
 @dataclass(slots=True)
-class Call:
+class RecordedCall:
     history_len: int
     """How many of the branch's messages the request held."""
     model: str | None = None
@@ -41,7 +41,7 @@ class Branch:
     """A history that only grows, in one provider's or framework's form, and the calls made on it."""
 
     messages: list[Any] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
 
     def opened_with(self, message: Json) -> "Branch":
         calls = [replace(call, history_len=call.history_len + 1) for call in self.calls]
@@ -49,7 +49,7 @@ class Branch:
 
 
 @dataclass(slots=True)
-class Conversation:
+class RecordedConversation:
     """One thread from its start, or a compaction, to the next compaction."""
 
     thread: str
@@ -63,7 +63,7 @@ class Conversation:
     tools: list[Json] = field(default_factory=list)
     """The definitions that its first call declared, where they are on record."""
 
-    def own_calls(self) -> list[Call]:
+    def own_calls(self) -> list[RecordedCall]:
         return [call for branch in self.branches for call in branch.calls if not call.inherited]
 
 
@@ -95,9 +95,9 @@ class Thread:
 
     def call(
         self, model: str | None, usage: Json | None, at: float | None, response_id: str | None = None
-    ) -> Call:
+    ) -> RecordedCall:
         """Records a call on the history as it stands."""
-        call = Call(len(self.branch.messages), model, usage, at, response_id=response_id)
+        call = RecordedCall(len(self.branch.messages), model, usage, at, response_id=response_id)
         self.branch.calls.append(call)
         return call
 
@@ -117,11 +117,11 @@ class Thread:
         calls = [replace(call, inherited=True) for call in shared]
         self._parts[-1].append(Branch(branch.messages[:history_len], calls))
 
-    def conversations(self) -> list[Conversation]:
+    def conversations(self) -> list[RecordedConversation]:
         """The parts in which this thread made calls of its own."""
         parts = [[branch for branch in part if _has_own_calls(branch)] for part in self._parts]
         return [
-            Conversation(self.name, number, branches, self.also_in)
+            RecordedConversation(self.name, number, branches, self.also_in)
             for number, branches in enumerate(filter(None, parts), 1)
         ]
 

@@ -4,9 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from otel_prune.base.reports import PromptParts
-from otel_prune.core.by_tool import declared_tools
-from otel_prune.core.estimates import definitions_size
-from otel_prune.tools.replay.conversation import Conversation
+from otel_prune.formats.definitions import declared_tools, definitions_size
+from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.sameness import form_of
 
 # Usage may count a system prompt that the recording lacks, and that is not the tools'.
@@ -25,7 +24,7 @@ class Prompts:
     def count(self, parts: PromptParts) -> None:
         self.parts.update(parts._asdict())
 
-    def split_off_definitions(self, conversation: Conversation) -> None:
+    def split_off_definitions(self, conversation: RecordedConversation) -> None:
         """For one conversation's sums. A reader puts its tools' definitions in its first system message."""
         if not conversation.tools:
             return

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from otel_prune.tools.replay import adk_database
-from otel_prune.tools.replay.conversation import Conversation
+from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.problems import FileProblems, NothingToReplayError
 from otel_prune.tools.replay.records import check_size, read_records
 from otel_prune.tools.replay.repeats import Repeats
@@ -27,7 +27,7 @@ class Reader:
 
     def read(
         self, source: Source, problems: FileProblems, on_read: Callable[[int], None]
-    ) -> list[Conversation]:
+    ) -> list[RecordedConversation]:
         """Empty when other files hold all of this one's calls."""
         check_size(source.size)
         with source.open() as stream, _collector_paused():

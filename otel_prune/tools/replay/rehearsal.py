@@ -1,4 +1,4 @@
-"""A recorded conversation run through the planner in shadow mode.
+"""A recorded conversation run through the planner in shadow mode. It is replay's one way into the core.
 
 A session checks the whole history at every call, since a worker may have changed it. A recording only
 grows, so this skips that check and stays linear however long the conversation is.
@@ -9,29 +9,46 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from otel_prune.base.config import PruneConfig
+from otel_prune.base.log import Warnings
 from otel_prune.base.reports import Evaluation, PromptParts
-from otel_prune.billing.baseline import baseline_of
-from otel_prune.billing.parts import prompt_parts
-from otel_prune.billing.recording import record_usage
-from otel_prune.billing.request import Request
+from otel_prune.billing.parts import with_parts
+from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import settle
 from otel_prune.core.by_tool import savings_by_tool
-from otel_prune.core.call import CallInfo
+from otel_prune.core.plan import Plan
+from otel_prune.core.planner import Planner
 from otel_prune.formats import detect
+from otel_prune.formats.anthropic import ANTHROPIC, Anthropic
+from otel_prune.formats.converse import CONVERSE
 from otel_prune.formats.form import Form
-from otel_prune.formats.markers import CACHE_CONTROL, Marker
+from otel_prune.formats.markers import CACHE_CONTROL, CACHE_POINT, Marker
 from otel_prune.formats.openai_chat import OPENAI_CHAT
 from otel_prune.formats.pydantic_ai import PYDANTIC_AI
 from otel_prune.providers.caches import OuterMarkers
-from otel_prune.providers.server_clearing import applied_edits
 from otel_prune.providers.usage import Usage
 from otel_prune.records.conversation import Conversation
+from otel_prune.records.endpoint import Endpoints
 from otel_prune.records.ledger import DEFAULT_RATE
-from otel_prune.records.recognition import last_turn
-from otel_prune.tools.replay.planner import ReplayPlanner
+from otel_prune.records.recognition import WorkingCopy, mark_answered
+from otel_prune.records.request import CallInfo, Request
 from otel_prune.tools.replay.transcripts import pydantic_ai
 
-# A recording does not show its cache markers. We take it for an attached client that caches automatically.
-_AUTOMATIC = OuterMarkers(automatic=Marker(CACHE_CONTROL, {"type": "ephemeral"}))
+TOKENS_A_BYTE = DEFAULT_RATE  # of a call that has no usage
+
+
+class _Silence(Warnings):
+    def once(self, topic: str, message: str) -> None:
+        """A replay reports skips in its own words."""
+
+
+class _TracedMessages(Anthropic):
+    """Traces of any provider's calls are read into Anthropic's form, so it must bear any kind of marker."""
+
+    def marked(self, message: Any, marker: Marker) -> Any | None:
+        return super().marked(message, Marker(CACHE_CONTROL, {}))
+
+
+_FORMS: dict[Form, Form] = {ANTHROPIC: _TracedMessages(), PYDANTIC_AI: pydantic_ai.FORM}
 
 
 class Rehearsed(NamedTuple):
@@ -53,12 +70,12 @@ class Rehearsed(NamedTuple):
 
 class Rehearsal:
     def __init__(self, config: PruneConfig, rejected: frozenset[str]) -> None:
-        self._planner = ReplayPlanner(config)
+        self._config = config.model_copy(update={"mode": "shadow", "tool_names": False})
+        self._planner, self._endpoints = Planner(self._config, _Silence()), Endpoints()
         self._is_rejected = rejected.__contains__ if rejected else None
-        self._conversation = Conversation("shadow")
+        self._conversation = Conversation.new("shadow")
         self._form: Form = OPENAI_CHAT
         self._now = 0.0
-        self._limit = config.context_limit
 
     def call(
         self,
@@ -71,46 +88,53 @@ class Rehearsal:
         applied: object = None,
     ) -> Rehearsed:
         """`messages` is the last call's history and what has been added to it since."""
-        conversation = self._conversation
+        conversation, known = self._conversation, self._conversation.history.length
         if self._form is OPENAI_CHAT:  # which is also what a history without tool calls looks like
-            form = detect(messages[conversation.length :]) or OPENAI_CHAT
-            self._form = pydantic_ai.FORM if form is PYDANTIC_AI else form
+            form = detect(messages[known:]) or OPENAI_CHAT
+            self._form = _FORMS.get(form, form)
         self._now = at if at is not None and 0 < at < 2**33 else self._now or time.time()
-        if len(messages) > conversation.length:
-            known = conversation.length
-            turn_start, turn_end = last_turn(self._form, messages[known:])
-            conversation.mark_answered(known + turn_start if turn_end else 0)
-        call = CallInfo(model, can_clear_on_server=True, markers=_AUTOMATIC, is_rejected=self._is_rejected)
+        # A recording does not show its cache markers. We take it for an attached client that marks its end.
+        marker = Marker(CACHE_POINT if self._form is CONVERSE else CACHE_CONTROL, {})
+        info = CallInfo(
+            model,
+            can_clear_on_server=True,
+            context_management=context_management,
+            markers=OuterMarkers(automatic=marker, may_be_in_messages=False),
+            is_rejected=self._is_rejected,
+        )
+        request, endpoint = Request.of(self._form, messages, info), self._endpoints.of(info)
+        if len(messages) > known:
+            mark_answered(conversation, request)
         if usage:
-            self._planner.deployments.learn(call, usage, None)
-        plan = self._planner.plan(conversation, self._form, messages, call, self._now)
-        request = plan.request
-        request.baseline = baseline_of(self._limit, request.tariff, context_management, None)
-        request.may_hide_cache = True
-        billed = usage or self._estimated_usage(request)
-        bill = record_usage(request, billed, applied_edits(applied), conversation)
-        cleared = request.cleared if bill.omitted else 0
+            endpoint.note_usage(usage, None)
+        plan, evaluation = self._planner.plan(
+            WorkingCopy(request, conversation), endpoint, self._now, has_had_usage=False, starts_task=False
+        )
+        billed = usage or self._estimated_usage(plan)
+        bill = settle(self._config, plan, billed, Report(context_management=applied), False, conversation)
+        cleared, size = plan.cleared if bill.omitted else 0, bill.size - bill.omitted
+        parts = with_parts(bill, plan, conversation.ledger, cleared, size).prompt_parts
         return Rehearsed(
-            plan.evaluation,
+            evaluation,
             bill.size,
-            bill.size - bill.omitted,
+            size,
             usage,
             bill.unpruned_cost,
             bill.pruned_cost,
             bill.unpruned_units,
             bill.pruned_units,
-            prompt_parts(conversation, request.layout, request.length, cleared, bill.size - bill.omitted),
+            parts or PromptParts(),
             bill.past_limit,
         )
 
     def tokens_by_tool(self, messages: Sequence[Any]) -> dict[str, int]:
-        conversation = self._conversation
-        return dict(savings_by_tool(conversation, self._form, messages, len(conversation.results.indexes)))
+        rows = len(self._conversation.history.results.indexes)
+        return dict(savings_by_tool(self._conversation, Request.of(self._form, messages, CallInfo()), rows))
 
-    def _estimated_usage(self, request: Request) -> Usage:
+    def _estimated_usage(self, plan: Plan) -> Usage:
         """Usage from size alone, under a cache that holds all of the call before."""
-        ledger = self._conversation.ledger
+        ledger, sizes = self._conversation.ledger, self._conversation.history.sizes
         read = max(0, ledger.base + ledger.tokens[-1])
-        new = max(1, round((ledger.sizes[-1] - ledger.sizes[ledger.measured]) * DEFAULT_RATE))
-        write = 0 if request.tariff.cache.matches_prefix else new
+        new = max(1, round((sizes[-1] - sizes[ledger.measured]) * TOKENS_A_BYTE))
+        write = 0 if plan.tariff.cache.matches_prefix else new
         return Usage(read + new, read + new, 0, new - write, read, write, 0, True)

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from otel_prune import PruneConfig
 from otel_prune.providers.server_clearing import applied_edits
 from otel_prune.providers.usage import Usage, read_usage
-from otel_prune.tools.replay.conversation import Branch, Call, Conversation, Json
+from otel_prune.tools.replay.conversation import Branch, Json, RecordedCall, RecordedConversation
 from otel_prune.tools.replay.rehearsal import Rehearsal, Rehearsed
 
 # Prompts dip a little when a provider drops old reasoning. A fall to this share means that history went.
 _SHARE_LEFT_BY_A_CUT = 2 / 3
 
-_Metered = tuple[Call, Usage | None]
+_Metered = tuple[RecordedCall, Usage | None]
 
 
 def rehearse(
-    conversation: Conversation, config: PruneConfig, tool_tokens: Counter[str] | None = None
+    conversation: RecordedConversation, config: PruneConfig, tool_tokens: Counter[str] | None = None
 ) -> Iterator[Rehearsed]:
     """What pruning would have done at each call that the conversation made itself.
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from otel_prune.providers.usage import read_usage
-from otel_prune.tools.replay.conversation import Branch, Call, Conversation
+from otel_prune.tools.replay.conversation import Branch, RecordedCall, RecordedConversation
 from otel_prune.tools.replay.sameness import digests_of, has_call_id, has_tool_call, running
 
 _ENDING = "the last call of a history"
@@ -16,7 +16,7 @@ class Repeats:
         self.count = 0
         self._counted: set[int] = set()
 
-    def leave_out(self, conversations: Iterable[Conversation]) -> list[Conversation]:
+    def leave_out(self, conversations: Iterable[RecordedConversation]) -> list[RecordedConversation]:
         """Takes one file's conversations, and gives those that have a call left to count.
 
         A repeated call becomes inherited, since the calls after it depend on the state that it leaves.
@@ -32,7 +32,7 @@ class Repeats:
         self._counted |= marks
         return kept
 
-    def _known_by_id(self, branch: Branch, marks: set[int]) -> Iterator[Call]:
+    def _known_by_id(self, branch: Branch, marks: set[int]) -> Iterator[RecordedCall]:
         for call in branch.calls:
             if call.response_id and not call.inherited:
                 # Local servers reuse ids, so the size must agree too, unless the copy has lost its usage.
@@ -44,7 +44,7 @@ class Repeats:
                 if sized in self._counted:
                     yield call
 
-    def _known_by_history(self, branch: Branch, marks: set[int]) -> list[Call]:
+    def _known_by_history(self, branch: Branch, marks: set[int]) -> list[RecordedCall]:
         calls = [call for call in branch.calls if not (call.response_id or call.inherited)]
         if not calls:
             return []

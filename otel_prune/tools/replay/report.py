@@ -30,7 +30,7 @@ class Replayed:
 
 
 @dataclass(slots=True)
-class Report:
+class ReplayReport:
     config: PruneConfig
     trials: list[Trial] = field(default_factory=list)
     origins: dict[str, str] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Report:
             each.timeline = None
         self._charted = [each for each in self._charted if each in kept]
 
-    def absorb(self, other: "Report") -> None:
+    def absorb(self, other: "ReplayReport") -> None:
         for conversation in other.conversations:
             self.add(conversation)
         self.assumptions.absorb(other.assumptions)

@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.progress import Progress
 
 from otel_prune import PruneConfig
-from otel_prune.tools.replay.conversation import Conversation
+from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.figures import Figures
 from otel_prune.tools.replay.pool import process_pool, usable_cores
 from otel_prune.tools.replay.problems import (
@@ -24,7 +24,7 @@ from otel_prune.tools.replay.problems import (
 from otel_prune.tools.replay.prompts import Prompts
 from otel_prune.tools.replay.reader import Reader
 from otel_prune.tools.replay.rehearse import rehearse
-from otel_prune.tools.replay.report import Replayed, Report
+from otel_prune.tools.replay.report import Replayed, ReplayReport
 from otel_prune.tools.replay.sources import Source, find_sources
 from otel_prune.tools.replay.sweep import Trial, configs_to_try, try_configs
 from otel_prune.tools.replay.timeline import Timeline
@@ -37,7 +37,7 @@ _CONVERSATIONS_A_JOB = 20
 class _ReplayJob:
     """Some conversations under some trials. The cores never change it, so they change no sum of floats."""
 
-    conversations: list[Conversation]
+    conversations: list[RecordedConversation]
     trials: list[Trial]
     future: Future[list[Figures]] | None = None
 
@@ -58,7 +58,7 @@ class _File:
 
     source: Source
     damage: FileProblems
-    report: Report
+    report: ReplayReport
     jobs: list[_ReplayJob] = field(default_factory=list)
     error: Exception | None = None
 
@@ -70,9 +70,11 @@ def replay_paths(
     *,
     sweep: bool = False,
     charts: bool = False,
-) -> Report:
+) -> ReplayReport:
     sources, problems = find_sources(paths)
-    report = Report(config, [Trial(each) for each in configs_to_try(config) if sweep], problems=problems)
+    report = ReplayReport(
+        config, [Trial(each) for each in configs_to_try(config) if sweep], problems=problems
+    )
     cores = usable_cores() if sweep else 1
     waiting: deque[_File] = deque()  # they hold their messages, so there is at most one for each core
     with process_pool(cores) as pool:
@@ -92,7 +94,7 @@ class _Replay:
     def __init__(
         self,
         sources: Sequence[Source],
-        report: Report,
+        report: ReplayReport,
         progress: Progress,
         pool: Executor | None,
         charts: bool,
@@ -106,7 +108,10 @@ class _Replay:
 
     def start(self, source: Source) -> _File:
         """Read a file, hand out its trials, and replay it with the user's own settings."""
-        file, progress = _File(source, FileProblems(source.name), Report(self._report.config)), self._progress
+        file, progress = (
+            _File(source, FileProblems(source.name), ReplayReport(self._report.config)),
+            self._progress,
+        )
         try:
             found = self.reader.read(source, file.damage, lambda size: progress.advance(self._reading, size))
             self._calls += sum(len(each.own_calls()) for each in found)
@@ -136,7 +141,7 @@ class _Replay:
             self._report.problems += file.damage.found
         file.jobs, file.error = [], None  # both hold the file's messages
 
-    def _hand_out(self, conversations: list[Conversation]) -> list[_ReplayJob]:
+    def _hand_out(self, conversations: list[RecordedConversation]) -> list[_ReplayJob]:
         """One long conversation cannot be divided, so the trials are too, by their budget."""
         by_budget = groupby(self._report.trials, lambda trial: trial.config.protected_tokens)
         groups = [list(trials) for _, trials in by_budget]
@@ -157,7 +162,7 @@ class _Replay:
                     job.future = None
         return jobs
 
-    def _replay(self, conversation: Conversation, file: str, report: Report) -> None:
+    def _replay(self, conversation: RecordedConversation, file: str, report: ReplayReport) -> None:
         calls = conversation.own_calls()
         figures, prompts = Figures(), Prompts()
         timeline = Timeline(len(calls)) if self._charts else None
@@ -180,7 +185,7 @@ class _Replay:
         )
 
 
-def _leave_out(file: _File, error: Exception, report: Report) -> None:
+def _leave_out(file: _File, error: Exception, report: ReplayReport) -> None:
     if not isinstance(error, NothingToReplayError):
         report.problems.append(_as_problem(file.source, error))
     elif file.damage.found or not file.source.in_folder:

@@ -7,7 +7,7 @@ from typing import get_args
 
 from otel_prune import PruneConfig
 from otel_prune.base.config import Policy
-from otel_prune.tools.replay.conversation import Conversation
+from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.figures import Figures
 from otel_prune.tools.replay.rehearse import rehearse
 
@@ -36,7 +36,9 @@ def configs_to_try(present: PruneConfig) -> list[PruneConfig]:
     ]
 
 
-def try_configs(conversations: Sequence[Conversation], configs: Sequence[PruneConfig]) -> list[Figures]:
+def try_configs(
+    conversations: Sequence[RecordedConversation], configs: Sequence[PruneConfig]
+) -> list[Figures]:
     """The total for each of `configs`, which are some of `configs_to_try` in its order."""
     totals = [Figures() for _ in configs]
     for conversation in conversations:
@@ -51,7 +53,7 @@ def try_configs(conversations: Sequence[Conversation], configs: Sequence[PruneCo
     return totals
 
 
-def _measure(conversation: Conversation, config: PruneConfig) -> Figures:
+def _measure(conversation: RecordedConversation, config: PruneConfig) -> Figures:
     figures = Figures()
     for call in rehearse(conversation, config):
         figures.count(call)

@@ -359,7 +359,7 @@ def test_parallel_results_are_cleared_by_their_own_tool_and_arguments(telemetry,
 
 
 @every_framework
-@pytest.mark.parametrize("step", ["describe", "changed", "read"])
+@pytest.mark.parametrize("step", ["describe", "edited"])
 def test_a_fault_in_our_glue_fails_no_call_and_claims_no_saving(
     telemetry, framework, step, monkeypatch, logged
 ):

@@ -9,7 +9,7 @@ from ..prompt import Segment, fingerprint
 from ..tokens import tool_tokens
 from ..wire import Json, Refusal
 from . import claude
-from .conversation import Conversation, blocks_tokens
+from .conversation import ReadMessages, blocks_tokens
 from .errors import checked, required
 
 TTLS = ("5m", "1h")
@@ -34,7 +34,7 @@ class _Block(NamedTuple):
         return Segment(fingerprint([self.role, self.value]), tokens)
 
 
-def plan(model: str, conversation: Conversation, automatic: object, *, on_bedrock: bool) -> CachePlan:
+def plan(model: str, conversation: ReadMessages, automatic: object, *, on_bedrock: bool) -> CachePlan:
     """Where this request reads and writes the cache.
 
     `automatic` is the request's top-level `cache_control`.
@@ -58,7 +58,7 @@ def plan(model: str, conversation: Conversation, automatic: object, *, on_bedroc
     )
 
 
-def _blocks(conversation: Conversation) -> Iterator[_Block]:
+def _blocks(conversation: ReadMessages) -> Iterator[_Block]:
     for section, values in (("tools", conversation.tools), ("system", conversation.system)):
         for index, value in enumerate(values):
             yield _Block(f"{section}.{index}", section, value)

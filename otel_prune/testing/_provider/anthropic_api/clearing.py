@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..wire import Json, Refusal
-from .conversation import BlockEdits, Conversation
+from .conversation import BlockEdits, ReadMessages
 from .errors import checked, objects, require_beta, required
 
 _BETA = "context-management-2025-06-27"
@@ -39,7 +39,7 @@ class ClearToolUses:
     exclude_tools: list[str]
     clear_tool_inputs: bool | list[str]
 
-    def apply(self, conversation: Conversation) -> tuple[Conversation, Json | None]:
+    def apply(self, conversation: ReadMessages) -> tuple[ReadMessages, Json | None]:
         """The conversation that the model sees, and the `applied_edits` entry if anything was cleared."""
         uses = _tool_uses(conversation)
         tokens = sum(conversation.sizes())
@@ -120,7 +120,7 @@ def _is_tiny(result: Json) -> bool:
     return len(content.encode(errors="surrogatepass")) in _TINY_RESULT_BYTES
 
 
-def _tool_uses(conversation: Conversation) -> list[_ToolUse]:
+def _tool_uses(conversation: ReadMessages) -> list[_ToolUse]:
     """Call and result pairs, in the order of their calls."""
     calls: dict[str, tuple[tuple[int, int], Json]] = {}
     uses = []

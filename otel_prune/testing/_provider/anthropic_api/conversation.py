@@ -12,7 +12,7 @@ BlockEdits = dict[tuple[int, int], Json | None]
 
 
 @dataclass(frozen=True)
-class Conversation:
+class ReadMessages:
     """A request's tools, system prompt and messages.
 
     Content is always a list of blocks here. Nothing is changed in place: the blocks are on record.
@@ -38,10 +38,10 @@ class Conversation:
     def segments(self) -> list[Segment]:
         return list(map(Segment, self.fingerprints(), self.sizes()))
 
-    def followed_by(self, messages: list[Json]) -> "Conversation":
+    def followed_by(self, messages: list[Json]) -> "ReadMessages":
         return replace(self, messages=[*self.messages, *messages])
 
-    def edited(self, edits: BlockEdits) -> "Conversation":
+    def edited(self, edits: BlockEdits) -> "ReadMessages":
         messages = list(self.messages)
         for index in {index for index, _ in edits}:
             blocks = (edits.get((index, at), block) for at, block in enumerate(messages[index]["content"]))

@@ -12,7 +12,7 @@ from ..received import RequestTally
 from ..script import Reply
 from ..wire import Json, Refusal
 from . import caching, claude, clearing, thinking
-from .conversation import Conversation, blocks_tokens
+from .conversation import ReadMessages, blocks_tokens
 from .errors import checked, require_beta, required
 from .request import read_conversation
 
@@ -25,15 +25,15 @@ def _too_long(tokens: int, window: int) -> Refusal:
 
 
 class Context(NamedTuple):
-    sent: Conversation
-    seen_by_model: Conversation
+    sent: ReadMessages
+    seen_by_model: ReadMessages
     applied_edits: list[Json]
 
 
 class MessagesApi:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._threads: LRUCache[str, Conversation] = LRUCache(_STORED_THREADS)
+        self._threads: LRUCache[str, ReadMessages] = LRUCache(_STORED_THREADS)
         self._lock = threading.Lock()
 
     def create(
@@ -101,7 +101,7 @@ class MessagesApi:
                 tally.cleared_tokens += applied["cleared_input_tokens"]
         return Context(sent, seen, applied_edits)
 
-    def _continued_thread(self, body: Json, betas: frozenset[str]) -> Conversation | None:
+    def _continued_thread(self, body: Json, betas: frozenset[str]) -> ReadMessages | None:
         if body.get("thread") is None:
             return None
         require_beta(_THREADS_BETA, betas, "thread")
@@ -116,7 +116,7 @@ class MessagesApi:
         raise Refusal(f"No thread was found for message {message_id}", status=404, details=details)
 
 
-def reply_content(reply: Reply, sent: Conversation) -> Iterator[Json]:
+def reply_content(reply: Reply, sent: ReadMessages) -> Iterator[Json]:
     if reply.thinking is not None:
         yield thinking.signed_block(reply.thinking, sent)
     if reply.text:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from ..wire import Json, Refusal
-from .conversation import Conversation
+from .conversation import ReadMessages
 from .errors import objects, required
 
 _MAX_CACHE_MARKERS = 4
@@ -17,10 +17,10 @@ _REQUIRED_FIELDS: dict[str, dict[str, type]] = {
 }
 
 
-def read_conversation(body: Json, thread: Conversation | None) -> Conversation:
+def read_conversation(body: Json, thread: ReadMessages | None) -> ReadMessages:
     """The request's conversation, which goes on from `thread` if the server holds its start."""
     given = objects(required(body, "messages", "", list), "messages")
-    sent = Conversation(
+    sent = ReadMessages(
         tools=objects(body.get("tools") or [], "tools"),
         system=_blocks(body.get("system") or [], "system"),
         messages=[_message(each, index, each is given[-1]) for index, each in enumerate(given)],
@@ -70,7 +70,7 @@ def _check_block(block: Json, where: str) -> None:
             raise Refusal(f"{where}.tool_result: content cannot be empty if `is_error` is true")
 
 
-def _check_cache_markers(body: Json, sent: Conversation) -> None:
+def _check_cache_markers(body: Json, sent: ReadMessages) -> None:
     found = sum(bool(holder.get("cache_control")) for holder in (body, *_marker_holders(sent)))
     if found > _MAX_CACHE_MARKERS:
         raise Refusal(
@@ -78,7 +78,7 @@ def _check_cache_markers(body: Json, sent: Conversation) -> None:
         )
 
 
-def _marker_holders(sent: Conversation) -> Iterator[Json]:
+def _marker_holders(sent: ReadMessages) -> Iterator[Json]:
     yield from sent.tools
     yield from sent.system
     for message in sent.messages:

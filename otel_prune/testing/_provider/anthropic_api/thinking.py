@@ -3,7 +3,7 @@
 from ..prompt import fingerprint, prefix_fingerprints
 from ..wire import Json, Refusal
 from . import claude
-from .conversation import BlockEdits, Conversation
+from .conversation import BlockEdits, ReadMessages
 from .errors import require_beta
 
 _CONTROLS_BETA = "thinking-binding-controls-2026-08-01"
@@ -14,7 +14,7 @@ def binds_thinking(model: str) -> bool:
     return claude.version(model) >= _FIRST_BINDING_VERSION
 
 
-def signed_block(thinking: str, conversation: Conversation) -> Json:
+def signed_block(thinking: str, conversation: ReadMessages) -> Json:
     """The thinking block of the reply to `conversation`, taken as sent, before server-side edits."""
     prefix = prefix_fingerprints(conversation.fingerprints())[-1]
     return {"type": "thinking", "thinking": thinking, "signature": _seal(thinking) + prefix.hex()}
@@ -28,7 +28,7 @@ def drops_stale_blocks(body: Json, betas: frozenset[str]) -> bool:
     return False
 
 
-def verified(conversation: Conversation, *, drop_stale: bool) -> Conversation:
+def verified(conversation: ReadMessages, *, drop_stale: bool) -> ReadMessages:
     """Refuse a conversation that replays thinking after a changed prefix, or leave that thinking out."""
     # Entry n is everything before message n: the first entry, which is the tools alone, goes.
     prefixes = prefix_fingerprints(conversation.fingerprints())[1:]

@@ -14,7 +14,7 @@ from ..tokens import block_tokens
 from ..wire import HttpResponse, Json, Refusal, compact_json, json_response, sse_response
 from . import caching
 from .errors import required
-from .responses_request import History, read_history, read_preamble
+from .responses_request import InputItems, read_history, read_preamble
 from .responses_stream import events
 
 _STORED_RESPONSES = 512
@@ -32,7 +32,7 @@ class ResponsesApi:
     def __init__(self, model: Model) -> None:
         self._model = model
         # By response id, and by conversation id.
-        self._stored: LRUCache[str, History] = LRUCache(_STORED_RESPONSES)
+        self._stored: LRUCache[str, InputItems] = LRUCache(_STORED_RESPONSES)
         self._lock = threading.Lock()
 
     def create(self, body: Json, tally: RequestTally) -> HttpResponse:
@@ -73,12 +73,12 @@ class ResponsesApi:
         }
         return sse_response(events(response), named=True) if body.get("stream") else json_response(response)
 
-    def _history_under(self, stored_id: object) -> History:
+    def _history_under(self, stored_id: object) -> InputItems:
         if not stored_id:
-            return History()
+            return InputItems()
         # An id that we never issued is accepted, so that a test can make one up.
         with self._lock:
-            return self._stored.get(str(stored_id)) or History(start_is_known=False)
+            return self._stored.get(str(stored_id)) or InputItems(start_is_known=False)
 
 
 def _conversation_id(body: Json) -> str | None:

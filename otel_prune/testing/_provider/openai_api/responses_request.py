@@ -13,7 +13,7 @@ _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 
 
 @dataclass(frozen=True)
-class History:
+class InputItems:
     """Input items reduced to what a later request needs, so that a stored response holds no text."""
 
     segments: tuple[Segment, ...] = ()
@@ -22,7 +22,7 @@ class History:
     unanswered: tuple[str, ...] = ()
     start_is_known: bool = True
 
-    def extended(self, items: list[Json]) -> "History":
+    def extended(self, items: list[Json]) -> "InputItems":
         segments, turns, unanswered = list(self.segments), self.turns, list(self.unanswered)
         blocks = list(self.blocks)
         in_model_turn = False
@@ -47,14 +47,14 @@ class History:
                     raise Refusal(
                         f"No tool call found for function call output with call_id {call_id}.", "input"
                     )
-        return History(tuple(segments), tuple(blocks), turns, tuple(unanswered), self.start_is_known)
+        return InputItems(tuple(segments), tuple(blocks), turns, tuple(unanswered), self.start_is_known)
 
 
-def read_history(body: Json, earlier: History) -> History:
+def read_history(body: Json, earlier: InputItems) -> InputItems:
     given = required(body, "input", "", str, list)
     if isinstance(given, str):
         given = [{"role": "user", "content": given}]
-    history = earlier.extended(objects(given, "input", may_be_empty=earlier != History()))
+    history = earlier.extended(objects(given, "input", may_be_empty=earlier != InputItems()))
     if history.unanswered:
         raise Refusal(f"No tool output found for function call {history.unanswered[0]}.", "input")
     return history

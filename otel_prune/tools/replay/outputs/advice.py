@@ -4,7 +4,7 @@ import json
 
 from otel_prune.tools.replay.figures import Figures
 from otel_prune.tools.replay.outputs.wording import counted, size_of_change
-from otel_prune.tools.replay.report import Report
+from otel_prune.tools.replay.report import ReplayReport
 from otel_prune.tools.replay.sweep import Trial, cheapest, is_present
 
 LEGEND = (
@@ -14,16 +14,16 @@ LEGEND = (
 _SMALLEST_GAIN = 0.01  # less may be chance, in a sample of runs
 
 
-def cheapest_first(report: Report) -> list[Trial]:
+def cheapest_first(report: ReplayReport) -> list[Trial]:
     best = report.best
     return sorted(report.trials, key=lambda trial: (round(trial.figures.cost_ratio, 9), trial is not best))
 
 
-def marks(trial: Trial, report: Report) -> list[str]:
+def marks(trial: Trial, report: ReplayReport) -> list[str]:
     return ["best"] * (trial is report.best) + ["yours"] * is_present(trial, report.config)
 
 
-def verdict(report: Report) -> str:
+def verdict(report: ReplayReport) -> str:
     best = report.best
     figures, cost = best.figures, _against_not_pruning(best.figures)
     enough = f"protect at least {report.config.protected_tokens:,} tokens"
@@ -41,7 +41,7 @@ def verdict(report: Report) -> str:
     return " ".join(found)
 
 
-def with_less_protection(report: Report) -> str:
+def with_less_protection(report: ReplayReport) -> str:
     """Explains the rows that are cheaper than the best."""
     trial = cheapest(report.trials, report.config, least_protected=0)
     cost = _against_not_pruning(trial.figures)
@@ -58,12 +58,12 @@ def with_less_protection(report: Report) -> str:
     )
 
 
-def manifest_lines(report: Report) -> str:
+def manifest_lines(report: ReplayReport) -> str:
     lines = (f"{key} = {json.dumps(value)}" for key, value in report.recommended().items())
     return "\n".join(["[compaction]", *lines])
 
 
-def where_lines_go(report: Report) -> str:
+def where_lines_go(report: ReplayReport) -> str:
     if report.best.figures.outcome != "saving":
         opening = "If you prune all the same, put"
     elif is_present(report.best, report.config):

@@ -1,6 +1,5 @@
 """The sentences that say what a replay found, and how far to trust it."""
 
-from otel_prune.records.ledger import DEFAULT_RATE
 from otel_prune.tools.replay.figures import Figures
 from otel_prune.tools.replay.outputs.wording import (
     change,
@@ -11,7 +10,8 @@ from otel_prune.tools.replay.outputs.wording import (
     size_of_change,
     tokens,
 )
-from otel_prune.tools.replay.report import Report
+from otel_prune.tools.replay.rehearsal import TOKENS_A_BYTE
+from otel_prune.tools.replay.report import ReplayReport
 
 FIRE = (
     "A fire is a call at which pruning clears more old tool output. Later requests are smaller, but the "
@@ -57,7 +57,7 @@ def verdict(total: Figures) -> str:
     }[total.outcome]
 
 
-def caveats(report: Report) -> list[str]:
+def caveats(report: ReplayReport) -> list[str]:
     """The rest of the headline: what the verdict compares with, and assumes."""
     total, found = report.total, [BASELINE]
     if total.past_limit_calls:
@@ -76,7 +76,9 @@ def caveats(report: Report) -> list[str]:
             if total.calls
             else "No call has recorded usage"
         )
-        found.append(f"{lacking}: the estimate takes {1 / DEFAULT_RATE:.2g} bytes a token, and a warm cache.")
+        found.append(
+            f"{lacking}: the estimate takes {1 / TOKENS_A_BYTE:.2g} bytes a token, and a warm cache."
+        )
     if rates := report.assumptions.rates:
         read, write = (
             " or ".join(f"{rate:g}" for rate in sorted(set(kind))) for kind in zip(*rates, strict=True)
@@ -88,7 +90,7 @@ def caveats(report: Report) -> list[str]:
     return found
 
 
-def losers(report: Report) -> str:
+def losers(report: ReplayReport) -> str:
     count, losing = len(report.conversations), report.total.losing_conversations
     if not losing:
         return "No conversation would have cost more."
@@ -100,7 +102,7 @@ def losers(report: Report) -> str:
     return f"{sentence}: {dollars(sum(priced))} {whose}."
 
 
-def prompt_parts(report: Report) -> list[tuple[str, int, float]]:
+def prompt_parts(report: ReplayReport) -> list[tuple[str, int, float]]:
     """Each part's name, tokens and share."""
     parts, names = report.prompts.parts, dict(_PART_NAMES)
     if not parts["tool_definitions"]:  # usage counts them with the instructions
@@ -109,7 +111,7 @@ def prompt_parts(report: Report) -> list[tuple[str, int, float]]:
     return [(label, parts[part], parts[part] / (parts.total() or 1)) for part, label in names.items()]
 
 
-def unused_tools(report: Report) -> str:
+def unused_tools(report: ReplayReport) -> str:
     if not (unused := report.prompts.unused_tools()):
         return ""
     total = sum(count for _, count in unused)
@@ -152,7 +154,7 @@ def cost_sentence(figures: Figures) -> str:
     return sentence
 
 
-def notes(report: Report) -> list[str]:
+def notes(report: ReplayReport) -> list[str]:
     total, found = report.total, []
     if reasons := [f"{reason}: {why}." for reason, why in _SKIP_REASONS.items() if total.skips[reason]]:
         found.append(" ".join(["Why calls were skipped.", *reasons]))
@@ -185,7 +187,7 @@ def notes(report: Report) -> list[str]:
     return found
 
 
-def passed_over(report: Report) -> list[str]:
+def passed_over(report: ReplayReport) -> list[str]:
     kinds = {
         "in a form that replay does not read": report.unread_files,
         "with no agent run": report.other_files,
@@ -200,7 +202,7 @@ def _past_limit(figures: Figures) -> str:
     return f"No saving in tokens or cost is claimed for the {calls} past the context limit."
 
 
-def _basis(report: Report) -> str:
+def _basis(report: ReplayReport) -> str:
     total = report.total
     if total.is_estimate:
         return " from the assumptions above,"

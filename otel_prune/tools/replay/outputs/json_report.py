@@ -7,11 +7,11 @@ from otel_prune.tools.replay.conversation import Json
 from otel_prune.tools.replay.figures import Figures, Pair
 from otel_prune.tools.replay.outputs.findings import BASELINE
 from otel_prune.tools.replay.outputs.settings import in_force
-from otel_prune.tools.replay.report import Report
+from otel_prune.tools.replay.report import ReplayReport
 from otel_prune.tools.replay.sweep import SWEPT
 
 
-def as_json(report: Report) -> str:
+def as_json(report: ReplayReport) -> str:
     document: Json = {
         "conversations": [
             {"file": each.file, "thread": each.thread, "part": each.part, "models": each.models}

@@ -10,7 +10,7 @@ from typing import Any
 from otel_prune.base.extras import require
 from otel_prune.tools.replay.conversation import Json
 from otel_prune.tools.replay.outputs import advice, findings, settings, wording
-from otel_prune.tools.replay.report import Replayed, Report
+from otel_prune.tools.replay.report import Replayed, ReplayReport
 from otel_prune.tools.replay.sources import short_names
 from otel_prune.tools.replay.timeline import Timeline, TimelinePoint
 from otel_prune.tools.terminal import plain
@@ -26,7 +26,7 @@ class Page:
         self._jinja: Any = require("jinja2", "html")
         self._plotly: Any = require("plotly.offline", "html")
 
-    def render(self, report: Report) -> str:
+    def render(self, report: ReplayReport) -> str:
         jinja = self._jinja.Environment(
             autoescape=True, undefined=self._jinja.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
@@ -94,7 +94,7 @@ def _opening_row(rows: list[Replayed]) -> int:
     return next(losers, max(charted, key=lambda row: charted[row].tokens.unpruned))
 
 
-def _tools(report: Report) -> list[Json]:
+def _tools(report: ReplayReport) -> list[Json]:
     total = report.tool_tokens.total()
     return [
         {"name": wording.name(name, _MAX_TOOL_NAME), "tokens": tokens, "share": tokens / total}

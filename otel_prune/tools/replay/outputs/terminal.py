@@ -9,7 +9,7 @@ from rich.text import Text
 
 from otel_prune.tools.replay.figures import Figures, Outcome
 from otel_prune.tools.replay.outputs import advice, findings, settings, wording
-from otel_prune.tools.replay.report import Report
+from otel_prune.tools.replay.report import ReplayReport
 from otel_prune.tools.terminal import plain
 
 _OUTCOME_STYLES = {"saving": "green", "loss": "red", "even": ""}
@@ -19,7 +19,7 @@ _HEADINGS = ("", "Calls", "Fires", "Peak context", "Input tokens", "Input cost",
 _SWEEP_HEADINGS = ("Policy", "Protect", "Savings", "Fires", "Lose", "Peak", "Tokens", "Cost", "Change")
 
 
-def as_text(report: Report) -> str:
+def as_text(report: ReplayReport) -> str:
     """In the width, colours and encoding that standard output takes."""
     console = Console()
     width = min(console.width, _MAX_PROSE_WIDTH)
@@ -49,7 +49,7 @@ def as_text(report: Report) -> str:
     return capture.get().encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
-def _conversations(report: Report, width: int, arrow: str) -> list[Text]:
+def _conversations(report: ReplayReport, width: int, arrow: str) -> list[Text]:
     for between in (f" {arrow} ", arrow):  # the second is for a narrow terminal
         rows = [_cells(f"  {wording.thread(each)}", each.figures, between) for each in report.conversations]
         total = _cells("Total", report.total, between)
@@ -82,7 +82,7 @@ def _cells(label: str, figures: Figures, arrow: str) -> Sequence[str]:
     )
 
 
-def _worst_losers(report: Report) -> list[Text]:
+def _worst_losers(report: ReplayReport) -> list[Text]:
     if len(report.conversations) == 1:
         return []
     worst = [each for each in report.worst_first() if each.figures.outcome == "loss"][:_LOSERS_NAMED]
@@ -97,7 +97,7 @@ def _worst_losers(report: Report) -> list[Text]:
     ]
 
 
-def _prompt_parts(report: Report, width: int) -> list[Text]:
+def _prompt_parts(report: ReplayReport, width: int) -> list[Text]:
     rows = [
         (f"  {label}", wording.tokens(tokens), wording.share(share))
         for label, tokens, share in findings.prompt_parts(report)
@@ -114,7 +114,7 @@ def _details(subject: str, figures: Figures, width: int) -> Text:
     return Text("\n").join(_prose(part, width, "dim", "    ", "      ") for part in (opening, skips))
 
 
-def _sweep(report: Report, width: int) -> list[Text]:
+def _sweep(report: ReplayReport, width: int) -> list[Text]:
     trials = advice.cheapest_first(report)
     rows = [
         (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Protocol
 
-from otel_prune.tools.replay.conversation import Conversation
+from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.problems import FileProblems, NothingToReplayError
 from otel_prune.tools.replay.records import Record, unquoted
 from otel_prune.tools.replay.transcripts import (
@@ -31,7 +31,7 @@ class FileForm(Protocol):
     def recognises(self, value: object) -> bool:
         """Whether this JSON value shows the file to be of this form."""
 
-    def read(self, records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+    def read(self, records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
         """The file's conversations, the main thread first."""
 
 
@@ -40,7 +40,7 @@ _ARRAYS: tuple[FileForm, ...] = (pydantic_ai, langchain, message_array)
 _FORMS: tuple[FileForm, ...] = (traces, strands, adk, atif, mini_swe_agent, codex, claude_code, *_ARRAYS)
 
 
-def read_transcript(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read_transcript(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     unwrapped = _unwrapped(records)
     opening: list[Record] = []
     for record in islice(unwrapped, _RECORDS_TO_RECOGNISE):

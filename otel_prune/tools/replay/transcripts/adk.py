@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pydantic.alias_generators import to_snake
 
 from otel_prune.providers.usage import read_usage
-from otel_prune.tools.replay.conversation import Conversation, Json, Thread
+from otel_prune.tools.replay.conversation import Json, RecordedConversation, Thread
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.fields import (
@@ -49,7 +49,7 @@ def recognises(value: object) -> bool:
     return any(map(_is_event, (record, *as_objects(record.get("events"))[:1])))
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     sessions: dict[object, _AdkSession] = {}
     for number, (line, value) in enumerate(records):
         record = as_object(value)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
-from otel_prune.tools.replay.conversation import Conversation, Json, Thread, run_name
+from otel_prune.tools.replay.conversation import Json, RecordedConversation, Thread, run_name
 from otel_prune.tools.replay.problems import FileProblems
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.fields import (
@@ -29,7 +29,7 @@ def recognises(value: object) -> bool:
     return "agent" in trajectory and any("source" in step for step in as_objects(trajectory.get("steps")))
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     roots: list[tuple[int, Json]] = []
     for line, value in records:
         if isinstance(as_object(value).get("steps"), list):
@@ -73,7 +73,7 @@ def _sound_steps(trajectory: Json, name: str, line: int, problems: FileProblems)
             problems.damaged(line, f"step {number} of {name} has no `source` of system, user or agent")
 
 
-def _read_steps(steps: list[Json], default_model: str | None, main: Thread) -> list[Conversation]:
+def _read_steps(steps: list[Json], default_model: str | None, main: Thread) -> list[RecordedConversation]:
     # Some producers split a response into several steps and give its metrics to one of them.
     has_usage = any(map(_usages, steps))
     sidechain = Thread(f"{main.name}, sidechain")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from otel_prune.tools.replay.conversation import (
     MAIN_THREAD,
     Branch,
-    Call,
-    Conversation,
     Json,
     Position,
+    RecordedCall,
+    RecordedConversation,
     Thread,
 )
 from otel_prune.tools.replay.problems import FileProblems
@@ -35,7 +35,7 @@ def recognises(value: object) -> bool:
     return kind in _BOOKKEEPING or (kind is not None and "parentUuid" in record)
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     session = _Session(problems)
     for line, record in records:
         if isinstance(record, dict):
@@ -56,7 +56,7 @@ class _Place(NamedTuple):
 class _Response(NamedTuple):
     branch: Branch
     blocks: list[Json]
-    call: Call
+    call: RecordedCall
 
 
 class _Session:

@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator
 from uuid import UUID
 
-from otel_prune.tools.replay.conversation import MAIN_THREAD, Call, Conversation, Json, Position, Thread
+from otel_prune.tools.replay.conversation import (
+    MAIN_THREAD,
+    Json,
+    Position,
+    RecordedCall,
+    RecordedConversation,
+    Thread,
+)
 from otel_prune.tools.replay.problems import FileProblems
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.fields import as_count, as_object, as_objects, as_text, as_time
@@ -20,7 +27,7 @@ def recognises(value: object) -> bool:
     return is_early_header or (record.get("type") in _ENVELOPES and "payload" in record)
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     rollout = _Rollout()
     for line, record in records:
         if not isinstance(record, dict):
@@ -70,8 +77,8 @@ class _Rollout:
         self._model: str | None = None
         self._total: object = None
         self._turns: list[Position] = []
-        self._responses: list[Call] = []
-        self._awaiting_usage: Call | None = None
+        self._responses: list[RecordedCall] = []
+        self._awaiting_usage: RecordedCall | None = None
         self._in_response = False
 
     def read(self, record: Json) -> None:
@@ -175,8 +182,10 @@ class _Rollout:
         self._turns.clear()
         self.thread.restart()
 
-    def _call_here(self) -> Call:
-        return Call(len(self.thread.branch.messages), self._model, at=self._at, inherited=self._is_copy)
+    def _call_here(self) -> RecordedCall:
+        return RecordedCall(
+            len(self.thread.branch.messages), self._model, at=self._at, inherited=self._is_copy
+        )
 
 
 def _minted_at(value: object) -> float | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from otel_prune.clients.model_facts import usage_report
+from otel_prune.providers.usage import usage_report
 from otel_prune.tools.replay.conversation import Json
 
 _MAX_COUNT = 10**12

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from otel_prune.providers.usage import read_usage
-from otel_prune.tools.replay.conversation import Call, Conversation
+from otel_prune.tools.replay.conversation import RecordedCall, RecordedConversation
 from otel_prune.tools.replay.problems import TranscriptError
 from otel_prune.tools.replay.sameness import digests_of, form_of
 
@@ -28,9 +28,9 @@ class Growth(NamedTuple):
     """The whole of the later call's prompt."""
 
 
-def growth_of(conversations: Sequence[Conversation]) -> Iterator[Growth]:
+def growth_of(conversations: Sequence[RecordedConversation]) -> Iterator[Growth]:
     """Those without media, whose size says nothing of their tokens."""
-    alone: dict[object, Call] = {}
+    alone: dict[object, RecordedCall] = {}
     for branch in (branch for conversation in conversations for branch in conversation.branches):
         form, calls = form_of(branch.messages), branch.calls
         if len(calls) == 1:  # calls whose new messages went unrecorded look like as many conversations

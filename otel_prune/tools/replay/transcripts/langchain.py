@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 
-from otel_prune.tools.replay.conversation import Call, Conversation, Json
+from otel_prune.tools.replay.conversation import Json, RecordedCall, RecordedConversation
 from otel_prune.tools.replay.problems import FileProblems
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.arrays import arrays_in, entries_of
@@ -36,7 +36,7 @@ def recognises(value: object) -> bool:
     return any(map(fields_of, (value, *entries_of(value))))
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     runs = Runs(problems)
     for array in arrays_in(records):
         history = LoggedHistory(array.line, [])
@@ -77,9 +77,9 @@ def _is_from_own_cache(message: Json) -> bool:
     return as_object(message.get("usage_metadata")).get("total_cost") == 0
 
 
-def _call(history_len: int, message: Json) -> Call:
+def _call(history_len: int, message: Json) -> RecordedCall:
     metadata = as_object(message.get("response_metadata"))
-    return Call(
+    return RecordedCall(
         history_len,
         as_text(first_of(metadata, ("model_name", "model", "model_id"))),
         _usage(as_usage(message.get("usage_metadata")), metadata),

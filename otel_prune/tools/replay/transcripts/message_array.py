@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from otel_prune.formats import detect
 from otel_prune.providers.usage import usage_in
-from otel_prune.tools.replay.conversation import Call, Conversation, Json
+from otel_prune.tools.replay.conversation import Json, RecordedCall, RecordedConversation
 from otel_prune.tools.replay.problems import PYTHON_TEXT, FileProblems, TranscriptError, is_python_text
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts import growth, request_log
@@ -43,7 +43,7 @@ def recognises(value: object) -> bool:
     return is_message(value) or request_log.is_exchange(value) or any(map(is_message, entries_of(value)))
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     runs = Runs(problems)
     for array in arrays_in(request_log.requests_in(records, problems)):
         history = _history(array, problems)
@@ -68,7 +68,7 @@ def _has_gemini_parts(message: Json) -> bool:
     return bool(parts) and not any("type" in part for part in parts)
 
 
-def calls_in(messages: list[Json]) -> list[Call]:
+def calls_in(messages: list[Json]) -> list[RecordedCall]:
     """A call for each reply, with the usage that was saved in it."""
     calls, in_response = [], False
     for index, message in enumerate(messages):
@@ -76,7 +76,7 @@ def calls_in(messages: list[Json]) -> list[Call]:
         usage = as_usage(usage_in(message) or usage_in(message.get("metadata")))
         # One response is several items in a row in the Responses API, and when Gemini streams it.
         if from_model and (usage or not in_response):
-            call = Call(index, as_text(message.get("model")), usage)
+            call = RecordedCall(index, as_text(message.get("model")), usage)
             call.response_id = as_text(first_of(message, ("id", "tracking_id"))) if usage else None
             call.applied_edits = message.get("context_management")
             calls.append(call)

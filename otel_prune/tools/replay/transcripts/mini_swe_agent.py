@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from otel_prune.tools.replay.conversation import Conversation, Json, Thread, run_name
+from otel_prune.tools.replay.conversation import Json, RecordedConversation, Thread, run_name
 from otel_prune.tools.replay.problems import FileProblems
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.fields import as_object, as_objects, as_text, as_time, as_usage
@@ -14,7 +14,7 @@ def recognises(value: object) -> bool:
     return any("response" in as_object(message.get("extra")) for message in as_objects(_messages(value)))
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     for number, (line, trajectory) in enumerate(records, 1):
         messages = _messages(trajectory)
         if not isinstance(messages, list):

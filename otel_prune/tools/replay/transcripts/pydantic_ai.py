@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_prune.formats.markers import CACHE_CONTROL, Marker
 from otel_prune.formats.pydantic_ai import PydanticAI
-from otel_prune.tools.replay.conversation import Call, Conversation, Json
+from otel_prune.tools.replay.conversation import Json, RecordedCall, RecordedConversation
 from otel_prune.tools.replay.problems import FileProblems
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.arrays import Array, arrays_in, entries_of
@@ -65,7 +65,7 @@ def recognises(value: object) -> bool:
     return is_message(value) or any(map(is_message, entries_of(value)))
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     runs = Runs(problems)
     for line, messages in _with_sequels(arrays_in(records), problems):
         calls = [_call(index, each) for index, each in enumerate(messages) if each["kind"] == "response"]
@@ -107,7 +107,7 @@ def _with_sequels(arrays: Iterable[Array], problems: FileProblems) -> list[Recor
     return histories
 
 
-def _call(history_len: int, response: Json) -> Call:
+def _call(history_len: int, response: Json) -> RecordedCall:
     figures = as_object(response.get("usage"))
     usage = as_usage_report(
         first_of(figures, ("input_tokens", "request_tokens")),
@@ -118,7 +118,7 @@ def _call(history_len: int, response: Json) -> Call:
     marks = as_object(as_object(response.get("metadata")).get("__pydantic_ai__"))
     if usage and (context := as_count(first_of(marks, ("context_input_tokens", "initial_input_tokens")))):
         usage["iterations"] = [{"type": "message", "input_tokens": context}]
-    return Call(
+    return RecordedCall(
         history_len,
         as_text(response.get("model_name")),
         usage,

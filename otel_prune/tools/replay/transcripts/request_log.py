@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from otel_prune.providers.usage import usage_in
-from otel_prune.tools.replay.conversation import Call, Json
+from otel_prune.tools.replay.conversation import Json, RecordedCall
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.records import Record, unquoted
 from otel_prune.tools.replay.transcripts.arrays import RESPONSE, entries_of
@@ -95,13 +95,13 @@ def has_unread_response(request: Json) -> bool:
     return bool(request.get(RESPONSE)) and answer_to(request, 0) is None
 
 
-def answer_to(request: Json, history_len: int) -> Call | None:
+def answer_to(request: Json, history_len: int) -> RecordedCall | None:
     logged = request.get(RESPONSE)
     chunks = as_objects(logged) or [as_object(logged)]
     response = next((chunk for chunk in reversed(chunks) if first_of(chunk, _USAGE)), chunks[-1])
     if not _is_response(response) and not first_of(response, _USAGE):
         return None
-    return Call(
+    return RecordedCall(
         history_len,
         model_of(response) or model_of(request),
         as_usage(usage_in(response)),

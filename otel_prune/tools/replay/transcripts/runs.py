@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
-from otel_prune.records.recognition import last_turn
-from otel_prune.tools.replay.conversation import Branch, Call, Conversation, Json, run_name
+from otel_prune.tools.replay.conversation import Branch, Json, RecordedCall, RecordedConversation, run_name
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.sameness import digests_of, form_of, has_call_id, has_tool_call, running
 
@@ -33,9 +32,9 @@ class LoggedHistory:
 
     line: int
     messages: list[Any]
-    calls: list[Call] = field(default_factory=list)
+    calls: list[RecordedCall] = field(default_factory=list)
     """The calls whose replies are among the messages."""
-    answer: Call | None = None
+    answer: RecordedCall | None = None
     """The call that sent these messages, where its response is on record."""
     model: str | None = None
     preamble: Json | None = None
@@ -49,7 +48,7 @@ class LoggedHistory:
 class _Run:
     """A branch, while later histories may still go on from it."""
 
-    conversation: Conversation
+    conversation: RecordedConversation
     branch: Branch
     preamble: Json | None
     model: str | None
@@ -60,7 +59,7 @@ class Runs:
     def __init__(self, problems: FileProblems) -> None:
         self._problems = problems
         self._runs: list[_Run] = []
-        self._conversations: list[Conversation] = []
+        self._conversations: list[RecordedConversation] = []
         self._holders: dict[int, _Run] = {}  # for each opening of each history, a run that has it
         self._waiting: defaultdict[Hashable, dict[_Run, None]] = defaultdict(dict)
         self._fork_allowance = _FORK_ALLOWANCE
@@ -77,9 +76,9 @@ class Runs:
             return
         elif shared == len(messages) and _is_out_of_order(history, self._holders[digests[-1]].branch):
             raise TranscriptError(_BACKWARDS, history.line)
-        turn_start, turn_end = last_turn(form, messages)
+        turn_start, turn_end = form.last_turn(messages)
         opening = next((n for n, each in enumerate(messages, 1) if not form.is_instruction(each)), 0)
-        settled = last_turn(form, messages[:turn_start])[1] or opening
+        settled = form.last_turn(messages[:turn_start])[1] or opening
         self._fork_allowance += _FORK_ALLOWANCE_PER_HISTORY
 
         if shared < len(messages) and (run := self._take("whole", digests[shared], history.scope)):
@@ -101,20 +100,22 @@ class Runs:
         self._holders.update(dict.fromkeys(digests[min(shared, turn_start) + 1 :], run))
         self._wait(run, history.scope, whole=digests[-1], settled=digests[turn_end or opening])
 
-    def conversations(self) -> Iterator[Conversation]:
+    def conversations(self) -> Iterator[RecordedConversation]:
         for run in self._runs:
             branch = run.branch.opened_with(run.preamble) if run.preamble else run.branch
             if any(not call.inherited for call in branch.calls):
                 run.conversation.branches.append(branch)
         return (conversation for conversation in self._conversations if conversation.branches)
 
-    def _has_answer(self, digest: int, answer: Call | None) -> bool:
+    def _has_answer(self, digest: int, answer: RecordedCall | None) -> bool:
         """Whether the same exchange was logged twice."""
         return bool(answer and _stamp(answer)) and answer in self._holders[digest].branch.calls
 
     def _start(self, history: LoggedHistory) -> _Run:
         self._conversations.append(
-            conversation := Conversation(run_name(len(self._conversations) + 1), 1, [], tools=history.tools)
+            conversation := RecordedConversation(
+                run_name(len(self._conversations) + 1), 1, [], tools=history.tools
+            )
         )
         self._runs.append(_Run(conversation, Branch(history.messages), history.preamble, history.model))
         return self._runs[-1]
@@ -152,7 +153,7 @@ def holds_only_newest(messages: Sequence[Any]) -> bool:
     return not any(map(form.is_from_model, messages)) and any(map(form.results, messages))
 
 
-def _stamp(call: Call) -> Hashable:
+def _stamp(call: RecordedCall) -> Hashable:
     return (call.response_id, call.at) if call.response_id or call.at else None
 
 

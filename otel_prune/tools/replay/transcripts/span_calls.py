@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
-from otel_prune.tools.replay.conversation import Call, Json
+from otel_prune.tools.replay.conversation import Json, RecordedCall
 from otel_prune.tools.replay.transcripts.fields import as_count, as_text, as_usage_report, first_of
 from otel_prune.tools.replay.transcripts.span import (
     EVENTS,
@@ -79,10 +79,10 @@ def model_calls(spans: Iterable[Span]) -> list[Span]:
     return calls
 
 
-def as_call(span: Span, history_len: int) -> Call:
+def as_call(span: Span, history_len: int) -> RecordedCall:
     attributes = span.attributes
     model, response_id = as_text(first_of(attributes, _MODEL)), as_text(attributes.get(_RESPONSE_ID))
-    return Call(history_len, model, _usage(attributes), span.start or None, response_id=response_id)
+    return RecordedCall(history_len, model, _usage(attributes), span.start or None, response_id=response_id)
 
 
 def has_empty_prompt(span: Span) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from otel_prune.providers.usage import read_usage
-from otel_prune.tools.replay.conversation import Branch, Call, Conversation, Json, run_name
+from otel_prune.tools.replay.conversation import Branch, Json, RecordedCall, RecordedConversation, run_name
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.fields import as_count, as_object, as_objects, as_time
@@ -30,7 +30,7 @@ def recognises(value: object) -> bool:
     return _is_saved_message(as_object(value)) or _is_snapshot(as_object(value))
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     runs, saved, manager = Runs(problems), [], {}
     for line, value in records:
         record = as_object(value)
@@ -71,14 +71,14 @@ def _snapshot(line: int, data: Json, problems: FileProblems) -> LoggedHistory:
     return LoggedHistory(line, list(map(as_sent, messages)), calls_in(messages), preamble=preamble)
 
 
-def _from_messages(saved: list[Json], manager: Json) -> Iterator[Conversation]:
+def _from_messages(saved: list[Json], manager: Json) -> Iterator[RecordedConversation]:
     """Every message is kept on disk, also those that the conversation manager no longer sends."""
     saved.sort(key=lambda record: record["message_id"])
     if [record["message_id"] for record in saved] != list(range(len(saved))):
         raise TranscriptError(_NOT_ONE_SESSION)
     calls = calls_in(_checked([record["message"] for record in saved]))
     messages = [as_sent(as_object(record.get("redact_message")) or record["message"]) for record in saved]
-    made_at: dict[int, Call] = {}
+    made_at: dict[int, RecordedCall] = {}
     for call in calls:
         call.at = as_time(saved[max(0, call.history_len - 1)].get("created_at"))
         made_at[call.history_len] = call
@@ -88,10 +88,10 @@ def _from_messages(saved: list[Json], manager: Json) -> Iterator[Conversation]:
         own = [replace(made_at[at], history_len=at - start) for at in range(since, until) if at in made_at]
         if own:
             part += 1
-            yield Conversation(run_name(1), part, [Branch(messages[start:until], own)])
+            yield RecordedConversation(run_name(1), part, [Branch(messages[start:until], own)])
 
 
-def _trims(messages: list[Json], calls: list[Call], manager: Json) -> list[_Trim]:
+def _trims(messages: list[Json], calls: list[RecordedCall], manager: Json) -> list[_Trim]:
     """When the manager removed messages. It saves only how many it has removed in all."""
     if not (removed := as_count(manager.get("removed_message_count"))):
         return []
@@ -120,7 +120,7 @@ def _window_trims(messages: list[Json]) -> list[_Trim]:
     return trims
 
 
-def _falls(calls: list[Call]) -> list[int]:
+def _falls(calls: list[RecordedCall]) -> list[int]:
     """The history's length at each call whose prompt was smaller than the one before."""
     sizes = [(usage.context, call.history_len) for call in calls if (usage := read_usage(call.usage))]
     return [at for (before, _), (after, at) in pairwise(sizes) if after < before]

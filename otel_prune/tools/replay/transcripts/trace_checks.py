@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from otel_prune.formats.weight import text_size
-from otel_prune.tools.replay.conversation import Conversation
+from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.transcripts.growth import check_text, growth_of, most
 from otel_prune.tools.replay.transcripts.span import INDEXED, REQUESTS, Span
@@ -27,7 +27,9 @@ _PERHAPS_CUT = (
 )
 
 
-def check(conversations: Sequence[Conversation], calls: Sequence[Span], problems: FileProblems) -> None:
+def check(
+    conversations: Sequence[RecordedConversation], calls: Sequence[Span], problems: FileProblems
+) -> None:
     """Raises `TranscriptError` if the messages and the usage cannot both be whole."""
     steps = list(growth_of(conversations))
     grown = [step for step in steps if step.size > _BYTES_TO_JUDGE_BY]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from otel_prune.tools.replay.conversation import Conversation
+from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts import request_log, trace_checks
@@ -28,7 +28,7 @@ def recognises(value: object) -> bool:
     return any(spans_in(0, value))
 
 
-def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Conversation]:
+def read(records: Iterable[Record], problems: FileProblems) -> Iterator[RecordedConversation]:
     runs = Runs(problems)
     spans = list(_spans(records, problems))
     calls = model_calls(spans)

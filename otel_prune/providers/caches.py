@@ -40,6 +40,15 @@ _SHORTEST_ENTRIES = (
     (r"gemini|haiku.?4.5|opus.?4.[56](?!\d)", 4096),
     (r"opus.?5|fable|(sonnet|haiku).?5.5(?!\d)", 512),
 )
+# The lines whose reads cost less than is usual: from which version, and what multiple of the input price.
+_CHEAPER_READS = (
+    ("gpt", (6, 1), 0.05),
+    ("opus|sonnet", (5, 5), 0.05),
+    ("fable|mythos", (5, 1), 0.025),
+    ("gemini", (4, 0), 0.05),
+    ("deepseek", (4, 0), 0.02),  # the lowest of its rates, which overstates no saving
+)
+_VERSION = r"[-_. ]?v?(\d)(?![\db])(?:[-_.p](\d\d?)(?![\db]))?"  # neither a date nor a size, such as 7b
 
 
 @lru_cache(maxsize=256)
@@ -52,6 +61,15 @@ def cache_of(model: str) -> Cache:
     if version and (int(version[1]), int(version[2] or 0)) >= _FIRST_GPT_WITH_BREAKPOINTS:
         return GPT_CACHE
     return _EARLY_GPT if "gpt" in name else _ANY._replace(shortest_entry=shortest)
+
+
+def usual_read_price(model: str) -> float:
+    """What a cached token costs on a model that has no list price, as a multiple of the input price."""
+    for line, since, price in _CHEAPER_READS:
+        version = re.search(f"(?:{line}){_VERSION}", model.lower())
+        if version and (int(version[1]), int(version[2] or 0)) >= since:
+            return price
+    return cache_of(model).read
 
 
 class OuterMarkers(NamedTuple):

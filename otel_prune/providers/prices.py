@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from otel_prune.base.config import CacheConfig
 from otel_prune.providers.addresses import host_of, is_self_hosted
-from otel_prune.providers.caches import Cache, cache_of
+from otel_prune.providers.caches import Cache, cache_of, usual_read_price
 from otel_prune.providers.claude import is_claude, shows_family
 from otel_prune.providers.usage import USUAL_TERMS, Terms
 
@@ -31,6 +31,7 @@ _REGIONAL_HOSTS = {
         r"claude-[a-z]+-(4-[5-9]|[5-9])|gemini-(3\.[5-9]|[4-9])"
     ),
 }
+_BEDROCK_AFFIXES = re.compile(r"^(?:[a-z-]+\.)+|-v\d+:\d+$")  # as in `us.amazon.nova-pro-v1:0`
 
 # Above this prompt size, this many USD a token. Empty if the price is unknown.
 Tiers = tuple[tuple[int, float], ...]
@@ -113,6 +114,12 @@ def is_priced(name: str) -> bool:
     return bool(tariff_at(None, name, None, ANY_TIME).tiers)
 
 
+def makers_name(name: str) -> str:
+    """A model's own name, the same whichever seller, region or alias a name for it shows."""
+    bare = _BEDROCK_AFFIXES.sub("", name.lower().rpartition("/")[2])
+    return next((model.id for _, model in _listings(Purchase(model=bare))), bare)
+
+
 @lru_cache(maxsize=256)
 def hides_model(name: str) -> bool:
     """Whether a name shows neither a family nor a model with a price, as `prod-chat` does not."""
@@ -135,7 +142,8 @@ def _tariff(purchase: Purchase) -> Tariff:
 def _listed_tariff(purchase: Purchase) -> Tariff:
     usual, listings = cache_of(purchase.model), list(_listings(purchase))
     window = next((model.context_window for _, model in listings if model.context_window), None)
-    unpriced = Tariff(usual.read, usual.write, usual.long_write, usual, window=window, purchase=purchase)
+    read = usual_read_price(purchase.model)
+    unpriced = Tariff(read, usual.write, usual.long_write, usual, window=window, purchase=purchase)
     if is_self_hosted(purchase.base_url, purchase.model):
         return unpriced._replace(read=0.0, write=1.0, long_write=1.0, is_self_hosted=True)
     if not listings:

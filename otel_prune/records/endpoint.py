@@ -16,7 +16,7 @@ from otel_prune.formats.markers import BREAKPOINT
 from otel_prune.providers import claude
 from otel_prune.providers.addresses import host_of, streams_usage_only_if_asked
 from otel_prune.providers.caches import CLAUDE_CACHE, GPT_CACHE, cache_of
-from otel_prune.providers.prices import ANY_TIME, Tariff, hides_model, is_priced, tariff_at
+from otel_prune.providers.prices import ANY_TIME, Tariff, hides_model, is_priced, makers_name, tariff_at
 from otel_prune.providers.refusals import EDITS, Change
 from otel_prune.providers.server_clearing import USUALLY_COUNTED
 from otel_prune.providers.usage import Usage
@@ -193,6 +193,8 @@ def _charging_for_writes(tariff: Tariff, info: CallInfo, request: Request | None
 def _says_more(served: str, asked: str) -> bool:
     """Whether the name in a response should replace the one in its request.
 
-    A priced name is kept unless its cache is another, since it may also name a seller or a region.
+    A priced name is kept unless another model answered, since it may also name a seller or a region.
     """
+    if is_priced(served) and is_priced(asked):
+        return makers_name(served) != makers_name(asked)
     return not hides_model(served) and (not is_priced(asked) or cache_of(served) != cache_of(asked))

@@ -113,3 +113,39 @@ def test_calls_that_were_on_their_way_together_are_all_priced_as_their_responses
         request.record({"model": "gpt-5.5", "prompt_tokens": 1000})
         costs.append(telemetry.total("prune.cost", scenario="pruned"))
     assert costs[2] == pytest.approx(3 * costs[0]) and costs[0] > 0
+
+
+def cost_of(asked, served, provider=None):
+    telemetry = Telemetry()
+    request = telemetry.pruner().session().prepare([say("user", "Hello.")], model=asked, provider=provider)
+    request.record({"model": served, "prompt_tokens": 100_000})
+    return telemetry.total("prune.cost", scenario="pruned")
+
+
+@pytest.mark.parametrize(
+    ("asked", "served", "usd"),
+    [
+        ("gpt-5-mini", "gpt-5.5", 0.5),
+        ("gpt-5.5", "gpt-5-mini-2025-08-07", 0.025),
+        ("gpt-5-mini", "gpt-5", 0.125),
+        ("azure/gpt-5-mini", "gpt-5.5-2026-04-23", 0.5),
+        ("gpt-4o", "gpt-4o-2024-05-13", 0.5),
+        ("claude-opus-5-5", "claude-opus-5", 0.5),
+        ("us.anthropic.claude-sonnet-5-6", "us.anthropic.claude-opus-5-6", 0.44),
+    ],
+)
+def test_a_call_that_another_model_answered_has_that_models_price(asked, served, usd):
+    assert cost_of(asked, served) == pytest.approx(usd)
+
+
+@pytest.mark.parametrize(
+    ("asked", "served"),
+    [
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "claude-sonnet-4-5-20250929"),
+        ("bedrock/eu.anthropic.claude-opus-5-6", "claude-opus-5-6"),
+        ("global.anthropic.claude-opus-5-6", "anthropic.claude-opus-5-6"),
+        ("gpt-5.5", "gpt-5.5-an-unlisted-snapshot"),
+    ],
+)
+def test_a_name_that_only_adds_a_seller_or_a_region_keeps_its_price(asked, served):
+    assert cost_of(asked, served) == cost_of(asked, asked) != cost_of(served, served)

@@ -182,3 +182,32 @@ def test_a_vendors_own_counts_are_in_the_bill(model, usage, read):
 )
 def test_a_models_window(model, window):
     assert tariff_at("openai", model, None, time.time(), "https://gateway.example.com").window == window
+
+
+@pytest.mark.parametrize(("model", "usd"), [("claude-opus-5-6", 4), ("claude-sonnet-5-6", 2)])
+def test_the_newest_claude_models_have_a_price(model, usd):
+    tariff = tariff_at("anthropic", model, None, time.time())
+    assert (tariff.usd(1e6, 1), tariff.read) == pytest.approx((usd, 0.05))
+
+
+@pytest.mark.parametrize(
+    ("model", "read"),
+    [
+        ("team-opus-5-20261001", 0.1),
+        ("team-opus-5.5", 0.05),
+        ("team-sonnet-6", 0.05),
+        ("team-haiku-5-5", 0.1),
+        ("team-fable-5", 0.1),
+        ("team-mythos-5-1", 0.025),
+        ("team-gpt-35-turbo", 0.1),
+        ("team-gpt-6", 0.1),
+        ("team-gpt-6.1", 0.05),
+        ("team-gemini-3.5", 0.1),
+        ("team-gemini-4", 0.05),
+        ("team-deepseek-7b", 0.1),
+        ("team-deepseek-v4", 0.02),
+    ],
+)
+def test_a_model_without_a_price_reads_at_the_rate_of_its_line(model, read):
+    tariff = tariff_at(None, model, None, time.time())
+    assert (tariff.usd(1, 1), tariff.read) == (None, read)

@@ -12,8 +12,10 @@ from otel_prune.providers import claude
 from otel_prune.providers.caches import outer_markers
 from otel_prune.providers.names import model_names, standard_provider
 from otel_prune.providers.refusals import failure_in
-from otel_prune.providers.usage import HOSTED_TOOL_RAN, Usage, read_usage
+from otel_prune.providers.usage import HOSTED_TOOL_RAN, read_usage
 from otel_prune.records.request import CallInfo
+
+_PROMPT_PARTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 def _target(client: object, path: str, body: Body) -> LlmRequest:
@@ -45,15 +47,20 @@ def _read_event(event: object, report: Report) -> None:
 
 
 def _added_to(known: Mapping[str, Any], figures: Mapping[str, Any]) -> dict[str, Any]:
-    """The usage so far. Figures are cumulative, but an event may leave out unchanged ones, or give 0."""
-    usage = {**known, **{name: value for name, value in figures.items() if value or name not in known}}
-    before, after = read_usage(known), read_usage(usage)
-    has_grown = before and after and _billed(after) > _billed(before)  # by another pass over the prompt
+    """The usage so far. Figures are cumulative, but an event may leave out unchanged ones, or give 0.
+
+    A 0 is meant if its tokens have moved to another part of the prompt, which the prompt's size shows.
+    """
+    filled = {**known, **{name: value for name, value in figures.items() if value or name not in known}}
+    restated = {**filled, **{name: 0 for name in _PROMPT_PARTS if figures.get(name) == 0}}
+    before = _billed(known)
+    usage = min(filled, restated, key=lambda reading: abs(_billed(reading) - before))
+    has_grown = 0 < before < _billed(usage)  # by another pass over the prompt
     return {**usage, HOSTED_TOOL_RAN: True} if has_grown else usage
 
 
-def _billed(usage: Usage) -> int:
-    return usage.uncached + usage.cache_read + usage.cache_write
+def _billed(figures: Mapping[str, Any]) -> int:
+    return usage.billed if (usage := read_usage(figures)) else 0
 
 
 ANTHROPIC = Dialect("anthropic", ("/v1/messages",), _target, _read_event, reads_iterators_late=True)

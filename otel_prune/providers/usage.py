@@ -13,6 +13,7 @@ _READ_NAMES = (
     *("cache_read_input_tokens", "cache_read_tokens", "prompt_cache_hit_tokens"),
     *("cached_tokens", "num_cached_tokens"),
 )
+_WRITE_NAMES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
 # Anthropic's top-level figures are the sum of these iterations, and leave out the others.
 _OWN_PASSES = ("message", "fallback_message")
 # A host adds this to the usage when the reply shows that the provider ran a tool itself.
@@ -166,10 +167,10 @@ def _figures(usage: Mapping[str, Any]) -> Usage | None:
         return None
     get = usage.get
     details = fields(get("prompt_tokens_details") or get("input_tokens_details"))
-    reads = [details.get("cached_tokens"), *map(get, _READ_NAMES)]
+    reads = [details.get("cached_tokens"), *map(get, _READ_NAMES), details.get("cache_read_input_tokens")]
     read = _count(next(filter(None, reads), 0), prompt)
-    written = details.get("cache_write_tokens")
-    write = _count(written or get("cache_creation_input_tokens") or get("cache_write_tokens"), prompt - read)
+    writes = [*map(details.get, _WRITE_NAMES), *map(get, _WRITE_NAMES)]
+    write = _count(next(filter(None, writes), 0), prompt - read)
     is_anthropics = get("prompt_tokens") is None and "cache_read_input_tokens" in usage
     return Usage(
         prompt,
@@ -248,7 +249,8 @@ def _prompt_tokens(usage: Mapping[str, object]) -> int:
 
 
 def _long_write(usage: Mapping[str, Any], details: Mapping[str, Any]) -> object:
-    anthropics = usage.get("cache_creation") or details.get("cache_creation_token_details")  # or LiteLLM's
+    from_gateway = details.get("cache_creation") or details.get("cache_creation_token_details")
+    anthropics = usage.get("cache_creation") or from_gateway
     openais = details.get("cache_write_tokens_details") or usage.get("cache_write_tokens_details")
     return fields(anthropics).get("ephemeral_1h_input_tokens") or fields(openais).get("ttl_12h_tokens")
 

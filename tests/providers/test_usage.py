@@ -1,13 +1,16 @@
 """Usage as gateways and compatible servers really report it gives the same figures as the makers' own."""
 
 import json
+from types import SimpleNamespace
 
 import httpx2
 import pytest
 
+from otel_prune import Pruner
 from otel_prune.providers.usage import read_usage, usage_in
 from otel_prune.testing import ScriptedProvider, filler
 from tests.conftest import Telemetry
+from tests.histories import say
 from tests.loops import Loop, reads_for_ever
 
 
@@ -149,3 +152,50 @@ def test_the_total_tells_whether_converse_usage_has_the_cache_inside_its_input(i
 def test_a_reply_shows_that_a_hosted_tool_made_its_usage_a_sum(name, part, is_sum):
     usage = {"input_tokens": 900, "server_tool_use": {"web_search_requests": 0}}
     assert read_usage(usage_in({"usage": usage, name: [part]})).is_sum == is_sum
+
+
+@pytest.mark.parametrize(
+    "name", ["cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens"]
+)
+@pytest.mark.parametrize("kind", ["prompt", "input"])
+def test_written_tokens_in_the_details_have_several_names(kind, name):
+    details = {"cached_tokens": 600, name: 300, "cache_creation": {"ephemeral_1h_input_tokens": 200}}
+    usage = read_usage({f"{kind}_tokens": 1000, f"{kind}_tokens_details": details})
+    assert (usage.uncached, usage.cache_read, usage.cache_write, usage.long_cache_write) == (
+        100,
+        600,
+        300,
+        200,
+    )
+
+
+@pytest.mark.parametrize(
+    ("start", "delta", "billed"),
+    [
+        pytest.param((5, 0, 20_000), (5, 20_000, 0), (5, 20_000, 0), id="written, then read"),
+        pytest.param((5, 0, 20_100), (None, 20_000, 0), (5, 20_000, 0), id="and a little less"),
+        pytest.param((5, 20_000, 0), (5, 0, 20_000), (5, 0, 20_000), id="read, then written"),
+        pytest.param((5, 20_000, 0), (20_005, 0, 0), (20_005, 0, 0), id="read, then uncached"),
+        pytest.param((20_000, 0, 0), (0, 20_000, 0), (0, 20_000, 0), id="uncached, then read"),
+        pytest.param((5, 20_000, 300), (5, 0, 0), (5, 20_000, 300), id="zeros for the cache"),
+        pytest.param((5, 20_000, 300), (0, 20_000, 0), (5, 20_000, 300), id="zeros for the rest"),
+        pytest.param((5, 20_000, 300), (None, None, None), (5, 20_000, 300), id="nulls"),
+        pytest.param((0, 0, 0), (5, 20_000, 300), (5, 20_000, 300), id="known only at the end"),
+    ],
+)
+def test_a_stream_that_restates_its_prompt_is_billed_for_it_once(start, delta, billed):
+    names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+    def restate(event):
+        if event["type"] == "message_start":
+            event["message"]["usage"] |= zip(names, start, strict=True)
+        elif event["type"] == "message_delta":
+            event["usage"] |= zip(names, delta, strict=True)
+
+    provider, outcomes = ScriptedProvider(reads_for_ever), []
+    observer = SimpleNamespace(on_evaluation=lambda *_: None, on_outcome=outcomes.append)
+    plain = provider.anthropic().with_options(http_client=rewriting(provider, restate))
+    create = Pruner(observers=[observer]).attach(plain).messages.create
+    list(create(model="claude-sonnet-5", max_tokens=9, messages=[say("user", "Hi")], stream=True))
+    reported = [(one.prompt_tokens, one.cache_read_tokens, one.cache_write_tokens) for one in outcomes]
+    assert reported == [(sum(billed), *billed[1:])]

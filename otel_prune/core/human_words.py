@@ -1,6 +1,6 @@
 """Results that carry a person's words or instructions. The agent cannot get those back by calling again.
 
-They are known by what a tool's name or a result's opening is about. To keep one too many costs little.
+They are known by what a tool's name or a result's opening is about. One that may be either is kept.
 """
 
 import re
@@ -44,9 +44,20 @@ _OPENING_TOPICS = {
     r"|^(?:\w+ ){0,4}(?:declined|rejected|denied|not approved|approved false)\b",
     "a skill": r"^(?:\w+ ){0,5}skill\b",
 }
-# Each of those has one of these. Looking for them first spares most results the slower search.
+# How programs refuse. These match the text as it is, and are taken out before an opening is read.
+_MACHINE_REFUSALS = (
+    r"(?:permission|access|connection|login|authentication|token|key|password|certificate|address|card"
+    r"|receive hook)[ _]?(?:is |was )?(?:denied|refused|rejected|declined)"
+    rf"(?![ _](?:by|from)[ _](?:\w+ )?(?:{'|'.join(_PEOPLE)}))",
+    r"(?:denied|refused|rejected|blocked) by (?:the )?(?:server|remote|host|peer|firewall|proxy|gateway)",
+    r"(?:denied: requested )?access to the (?:path|resource)\b.*? denied|denied to \S+\.$",
+    r"(?:is|are) not (?:authori[sz]ed|allowed|permitted) to|operation not permitted",
+    r"! \[(?:remote )?rejected\]",
+)
+# Each topic's opening has one of these. Looking for them first spares most results the slower search.
 _OPENING_CLUES = (*_PEOPLE, "tool", "approv", "confirmation", "declined", "rejected", "denied", "skill")
 _TOOL = re.compile("|".join(_TOOL_TOPICS.values()))
+_MACHINE_REFUSAL = re.compile("|".join(_MACHINE_REFUSALS), re.IGNORECASE | re.MULTILINE)
 _OPENING = re.compile("|".join(_OPENING_TOPICS.values()))
 
 
@@ -75,5 +86,5 @@ def _opens_with_human_words(opening: str) -> bool:
     lowered = opening.lower()
     for clue in _OPENING_CLUES:
         if clue in lowered:
-            return bool(_OPENING.search(_words(opening)))
+            return bool(_OPENING.search(_words(_MACHINE_REFUSAL.sub(" error ", opening))))
     return False

@@ -45,6 +45,15 @@ def test_such_a_tools_result_stays(tool):
         '{"status": "USER_DECLINED", "reason": "',
         '{"approved": false, "comment": "',
         "User has answered your questions:",
+        "Permission denied by the user:",
+        "PERMISSION_DENIED_BY_USER",
+        "Access was denied by the operator.",
+        "Permission denied. The user said:",
+        "The user denied access to that folder.",
+        "The user has not authorized this.",
+        "DENIED: keep the connection open.",
+        "Denied: you are not allowed to touch production.",
+        "Deployment rejected: not on a Friday.",
         "Base directory for this skill: /skills/pdf",
     ],
 )
@@ -63,4 +72,34 @@ def test_a_result_that_opens_with_a_persons_decision_stays(opening):
     ids=range(4),
 )
 def test_a_result_that_only_mentions_a_user_is_cleared(opening):
+    assert is_cleared(f"{opening} {filler(600)}", tool="Bash")
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "Permission denied (publickey).",
+        "git@example.com: Permission denied (publickey,password).",
+        "bash: ./run: Permission denied",
+        "PermissionError: [Errno 13] Permission denied: '/etc/shadow'",
+        "ls: /home/user/keys: Permission denied",
+        "chown: /home/admin/data: Operation not permitted",
+        "Tool execution failed: connection refused",
+        "ERROR 1045 (28000): Access denied for user 'root'@'localhost'",
+        "Access is denied.",
+        "Access to the path 'C:' is denied.",
+        '{"code": 403, "status": "PERMISSION_DENIED", "details": [',
+        "<Error><Code>AccessDenied</Code>",
+        "User: arn:aws:iam::1:user/ci is not authorized to perform: s3:GetObject",
+        "Sorry, user ci is not allowed to execute '/bin/ls' as root.",
+        "denied: requested access to the resource is denied",
+        "Permission to shop.git denied to ci.\n",
+        " ! [rejected]        main -> main (fetch first)",
+        " ! [remote rejected] main -> main (pre-receive hook declined)",
+        "550 Recipient address rejected: User unknown",
+        "Request rejected by the server: 429",
+        "Your card was declined.",
+    ],
+)
+def test_a_programs_refusal_is_cleared(opening):
     assert is_cleared(f"{opening} {filler(600)}", tool="Bash")

@@ -15,7 +15,7 @@ from otel_prune.base.config import ConfigError, PruneConfig
 from otel_prune.base.log import Warnings
 from otel_prune.base.manifest import resolve
 from otel_prune.base.reports import Observer, ReportedMode, Score
-from otel_prune.calls.pipeline import Host, Pipeline, current_names
+from otel_prune.calls.pipeline import Enabled, Host, Names, Pipeline, current_names
 from otel_prune.clients.attach import attach
 from otel_prune.core.clearing import Keep, Summarize
 from otel_prune.core.planner import Planner
@@ -27,6 +27,7 @@ Client = TypeVar("Client")
 
 
 class _Options(TypedDict, total=False):
+    enabled: Enabled | None
     keep: Keep | None
     summarize: Summarize | None
     token_estimator: TokenEstimator | None
@@ -41,6 +42,7 @@ class Pruner:
 
     Args:
         config: The fields that are set here win over `OTEL_PRUNE_*` variables, except `OTEL_PRUNE_MODE=off`.
+        enabled: `enabled(agent, model)` is asked at every call. False is `mode="off"` for that call.
         keep: `keep(tool, arguments)` is true for a result that must never be cleared.
         summarize: `summarize(tool, arguments, content)` gives a cleared result's placeholder. It runs at
             every call, so it must be quick and give the same text each time.
@@ -55,6 +57,7 @@ class Pruner:
         self,
         config: PruneConfig | None = None,
         *,
+        enabled: Enabled | None = None,
         keep: Keep | None = None,
         summarize: Summarize | None = None,
         token_estimator: TokenEstimator | None = None,
@@ -70,6 +73,7 @@ class Pruner:
         observers = tuple(observers)
         _check_hooks(
             observers,
+            enabled=enabled,
             keep=keep,
             summarize=summarize,
             token_estimator=token_estimator,
@@ -93,7 +97,7 @@ class Pruner:
             token_estimator=token_estimator,
             savings_estimator=savings_estimator,
         )
-        self._pipeline = Pipeline(config, planner, warnings, telemetry, observers)
+        self._pipeline = Pipeline(config, planner, warnings, telemetry, observers, enabled)
 
     @classmethod
     def from_manifest(
@@ -116,9 +120,11 @@ class Pruner:
         attached: Client = attach(client, host_of(self, agent))
         return attached
 
-    def session(self, conversation_id: str | None = None, *, agent: str | None = None) -> Session:
+    def session(
+        self, conversation_id: str | None = None, *, agent: str | None = None, tenant: str | None = None
+    ) -> Session:
         """A session, for a worker that makes its calls itself. Without an id, histories tell tasks apart."""
-        return Session(self._pipeline, _label(conversation_id), _label(agent))
+        return Session(self._pipeline, Names(_label(conversation_id), _label(tenant)), _label(agent))
 
     def arm(self, conversation_id: str) -> ReportedMode:
         """A named task's arm: "active" or "holdout". In shadow mode, or when off, it is that mode.
@@ -156,10 +162,14 @@ class Pruner:
             self._pipeline.warnings.failure("an observer", error)
 
     @contextmanager
-    def conversation(self, conversation_id: str) -> Iterator[None]:
-        """Name the conversation of the calls in this block, and in tasks that it starts."""
+    def conversation(self, conversation_id: str, *, tenant: str | None = None) -> Iterator[None]:
+        """Name the conversation of the calls in this block, and in tasks that it starts.
+
+        `tenant` is whom they are made for. By default it is that of the block around this one.
+        """
         previous = current_names.get({})
-        current_names.set({**previous, self._pipeline: str(conversation_id)})
+        tenant = _label(tenant) or previous.get(self._pipeline, Names()).tenant
+        current_names.set({**previous, self._pipeline: Names(str(conversation_id), tenant)})
         try:
             yield
         finally:

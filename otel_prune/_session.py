@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 from otel_prune.base.reports import Evaluation
 from otel_prune.calls.call import Call, Report
 from otel_prune.calls.ownership import hand_out
-from otel_prune.calls.pipeline import Pipeline
+from otel_prune.calls.pipeline import Names, Pipeline, current_names
 from otel_prune.formats.content import fields
 from otel_prune.providers.refusals import read_refusal
 from otel_prune.records.request import CallInfo
@@ -65,9 +65,9 @@ class PreparedRequest(Generic[M]):
 class Session:
     """A worker's handle on a conversation. Made by `Pruner.session`; the state is the Pruner's."""
 
-    def __init__(self, pipeline: Pipeline, conversation_id: str | None, agent: str | None) -> None:
+    def __init__(self, pipeline: Pipeline, names: Names, agent: str | None) -> None:
         self._pipeline = pipeline
-        self._conversation_id = conversation_id
+        self._names = names
         self._agent = agent
 
     def prepare(
@@ -83,7 +83,7 @@ class Session:
 
         `system` and `tools` are only measured, so that a change in them is not taken for tool output.
         """
-        info = CallInfo(model, provider, self._agent, self._conversation_id, system, tools)
+        info = self._info(model, provider, system, tools)
         return PreparedRequest(self._pipeline, self._evaluate(messages, info))
 
     async def aprepare(
@@ -96,8 +96,16 @@ class Session:
         tools: Iterable[Any] | None = None,
     ) -> PreparedRequest[M]:
         """`prepare`, without blocking the event loop on the store."""
-        info = CallInfo(model, provider, self._agent, self._conversation_id, system, tools)
+        info = self._info(model, provider, system, tools)
         return PreparedRequest(self._pipeline, await self._pipeline.off_loop(self._evaluate, messages, info))
+
+    def _info(self, model: str | None, provider: str | None, system: object, tools: object) -> CallInfo:
+        """The session's own names win over those of a `conversation` block."""
+        (conversation, tenant), block = self._names, current_names.get({}).get(self._pipeline, Names())
+        conversation = block.conversation if conversation is None else conversation
+        return CallInfo(
+            model, provider, self._agent, conversation, system, tools, tenant=tenant or block.tenant
+        )
 
     def _evaluate(self, messages: Iterable[M], info: CallInfo) -> Call:
         started = time.perf_counter()

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from otel_prune import PruneConfig, Pruner
-from otel_prune.tools.reference import page
+from otel_prune.tools.reference import pages
 from tests.examples import LIBRARIES, PAGES, ROOT, assert_examples_run, blocks, pages_for
 
 
@@ -36,8 +36,9 @@ def test_links_lead_somewhere(path):
             ]
 
 
-def test_the_telemetry_page_is_the_catalogues():
-    assert (ROOT / "docs/telemetry.md").read_text() == page(), "run `make generate`"
+@pytest.mark.parametrize("name", pages())
+def test_a_generated_page_is_current(name):
+    assert (ROOT / "docs" / name).read_text() == pages()[name], "run `make generate`"
 
 
 def test_the_settings_page_has_every_setting_and_its_default():

@@ -34,7 +34,8 @@ class _Setting(NamedTuple):
 
 
 def resolve(manifests: Sequence[str | os.PathLike[str]], overrides: PruneConfig | None = None) -> Resolved:
-    """Merge the layers field by field; a later layer wins."""
+    """Merge the layers field by field; a later layer wins. The environment may name one more manifest."""
+    manifests = [*manifests, *filter(None, [os.environ.get(MANIFEST_VARIABLE, "").strip()])]
     environment = list(_from_environment(os.environ))
     layers = [setting for path in manifests for setting in _from_manifest(Path(path))] + environment
     if overrides is not None:
@@ -49,19 +50,33 @@ def resolve(manifests: Sequence[str | os.PathLike[str]], overrides: PruneConfig 
 
 def _from_manifest(path: Path) -> Iterator[_Setting]:
     document = _read_toml(path)
-    for key in document:
-        if key in _KEYS:
-            raise ConfigError(f"{path}: {key} belongs in the [compaction] table")
-        if key == "prune_protected_turns":
-            raise ConfigError(f"{path}: {key} is not supported; {TURNS_ADVICE}")
     table = document.get("compaction", {})
     if not isinstance(table, dict):
         raise ConfigError(f"{path}: compaction must be one table, written [compaction]")
+    _refuse_settings_elsewhere(document, path)
     for key, value in table.items():
         if key == "protected_turns" or key.lower().startswith(("prune_", "prune-")):
             where = f"{path}: {key}"
             field = _field_named(key, _KEYS, where)
             yield _Setting(field, _validated(field, value, where), str(path))
+
+
+def _refuse_settings_elsewhere(document: dict[str, Any], path: Path) -> None:
+    """A setting in any table but `[compaction]` itself would be ignored."""
+    pending: list[tuple[tuple[str, ...], object]] = [((), document)]
+    for names, value in pending:  # which grows as we go
+        if isinstance(value, list):
+            pending += [(names, item) for item in value if isinstance(item, (dict, list))]
+        for key, inner in value.items() if isinstance(value, dict) else ():
+            where = f"{path}: {'.'.join((*names, key))}"
+            if key == "prune_protected_turns":
+                raise ConfigError(f"{where} is not supported; {TURNS_ADVICE}")
+            if key in _KEYS and names != ("compaction",):
+                raise ConfigError(
+                    f"{where} belongs in the [compaction] table. For settings that differ by agent, "
+                    "give each agent a manifest and a Pruner of its own"
+                )
+            pending.append(((*names, key), inner))
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

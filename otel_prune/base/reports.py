@@ -1,5 +1,6 @@
 """What observers are told."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -10,12 +11,23 @@ Reason = Literal[
     "below_min_savings",
     "below_payback",
     "signed_reasoning",
+    "behind_kept_result",
     "refused",
     "server_side_history",
     "unsupported_request",
     "error",
 ]
 EstimateSource = Literal["measured", "interpolated", "extrapolated", "size", "custom", "no_data"]
+MissCause = Literal[
+    "fire",
+    "expired",
+    "instructions_changed",
+    "tools_changed",
+    "history_changed",
+    "model_changed",
+    "not_cached",
+    "unknown",
+]
 ReportedMode = Literal[Mode, "holdout"]
 
 # A holdout hashes its tasks into this many groups. Their spread gives intervals with no label per task.
@@ -55,6 +67,22 @@ class UnusedTool(NamedTuple):
     tokens: int  # of its definition
 
 
+class CacheMiss(NamedTuple):
+    """The part of a prompt that had been sent before, and yet was not read from the cache."""
+
+    cause: MissCause
+    tokens: int
+    cost: float | None  # in USD above a hit, if the model is priced
+    units: float  # the same in units of one uncached input token
+
+
+class LongCache(NamedTuple):
+    """What the provider's longer-lived cache would have changed in one call's cost, in token units."""
+
+    saved: float  # by a miss that it would have prevented
+    added: float  # by its dearer writes
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """The decision for one LLM call. Fields are named as the span attributes."""
@@ -78,6 +106,7 @@ class Evaluation:
     model: str | None = None
     agent: str | None = None
     conversation_id: str | None = None
+    tenant: str | None = None
     server_address: str | None = None
     missed_calls: int = 0  # of this conversation, that this worker has just found it did not see
     repeat_count: int = 0  # tool calls in the model's last turn that repeat any earlier one
@@ -104,9 +133,20 @@ class Outcome:
     # Input cost in units of one uncached input token, whether or not the model is priced.
     pruned_units: float = 0
     unpruned_units: float = 0
+    # The same as unpruned, but by a worker that compacts at 100,000 tokens. Left out, they are the unpruned.
+    compacted_units: float = math.nan
+    compacted_cost: float | None = None
     past_limit: bool = False  # the whole request could not have been sent, so no saving is claimed past that
     prompt_parts: PromptParts | None = None  # None for a request whose messages we could not read
     unused_tools: tuple[UnusedTool, ...] = ()  # with `tool_names`
+    cache_miss: CacheMiss | None = None  # of the request as it was sent
+    long_cache: LongCache | None = None  # None unless the call wrote to a cache that has a longer-lived kind
+
+    def __post_init__(self) -> None:
+        if math.isnan(self.compacted_units):
+            object.__setattr__(self, "compacted_units", self.unpruned_units)
+        if self.compacted_cost is None:
+            object.__setattr__(self, "compacted_cost", self.unpruned_cost)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """The baseline: the request that the worker would have sent without us.
 
-It is the whole history, less what the worker's own edit clears, and only up to the limit.
+It is the whole history, less what the model fetched again because of us and what the worker's own edit
+clears, and only up to the limit.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,9 +16,12 @@ from otel_prune.providers.caches import LOOKBACK
 from otel_prune.providers.own_edits import ClearToolUses, compaction_size
 from otel_prune.providers.server_clearing import MOST_TINY_BYTES
 from otel_prune.records.ledger import Ledger
+from otel_prune.records.table import values_of
 
 # Hosts commonly compact by here whatever the window, and GPT's input costs twice as much above it.
 _DEFAULT_LIMIT = 272_000
+# We cannot know where a host would have compacted. This size gives the low end of a saving.
+_COMPACTED_AT = 100_000
 _PLACEHOLDER_SIZE = 21  # in bytes, of what the server leaves of a result
 
 
@@ -26,6 +30,7 @@ class Limit(NamedTuple):
 
     tokens: int = _DEFAULT_LIMIT
     is_known: bool = False  # a history must be shortened there, where the default only says that it may be
+    may_compact_at: int | None = None  # a smaller size at which it may be, unless we were told where
 
 
 class _EditedUse(NamedTuple):
@@ -39,8 +44,27 @@ def limit_of(setting: int | None, window: int | None, context_management: object
     """The user's setting, or else the least of the window, the request's own compaction and the default."""
     if setting:
         return Limit(setting, True)
-    smallest = min(filter(None, (window, compaction_size(context_management))), default=None)
-    return Limit(smallest, True) if smallest and smallest <= _DEFAULT_LIMIT else Limit()
+    own = compaction_size(context_management)
+    smallest, may_compact_at = min(filter(None, (window, own)), default=None), None if own else _COMPACTED_AT
+    is_known = smallest is not None and smallest <= _DEFAULT_LIMIT
+    return Limit(smallest if smallest and is_known else _DEFAULT_LIMIT, is_known, may_compact_at)
+
+
+def without_refetches(whole: Side, plan: Plan, ledger: Ledger) -> Side:
+    """The prompt without the results that repeat a cleared one. It is empty if they are all that is new."""
+    conversation, turn_end = plan.copy.conversation, plan.copy.request.turn_end
+    history, size, read, new = conversation.history, whole.size, whole.read, 0
+    for row, earlier, asked_at in zip(*values_of(history.repeats), strict=True):
+        if earlier < plan.cleared and earlier < conversation.fires.cleared_at(asked_at):
+            index = history.results.indexes[row]
+            tokens = ledger.share(index, history.results.excess[row])
+            if index == asked_at + 1 and history.outputs.indexes.count(index) == 1:  # the call goes with it
+                tokens = ledger.tokens_before(index + 1) - ledger.tokens_before(asked_at)
+            size, read, new = size - tokens, read - tokens * (index < turn_end), new + (index >= turn_end)
+    answers = history.outputs.indexes[bisect_left(history.outputs.indexes, turn_end) :]
+    if new and new == len(answers) and answers[-1] == plan.length - 1:
+        return Side(0, 0)
+    return Side(max(0, size), max(0, read))
 
 
 def after_own_clearing(whole: Side, edit: ClearToolUses, plan: Plan, ledger: Ledger, cached: Cached) -> Side:
@@ -85,9 +109,9 @@ def after_compactions(whole: Side, limit: int, ledger: Ledger, cached: Cached) -
 
     Each time that a request would pass the limit, the worker keeps only its opening, and pays no summary.
     """
-    lengths, dropped, most = ledger.requests.lengths, 0, limit - ledger.base  # in tokens of the history
-    while (row := bisect_right(lengths, most, key=ledger.tokens_before)) < len(lengths):
-        dropped = ledger.tokens_before(lengths[row])
+    places, dropped, most = range(ledger.measured + 1), 0, limit - ledger.base  # in tokens of the history
+    while (place := bisect_right(places, most, key=ledger.tokens_before)) < len(places):
+        dropped = ledger.tokens_before(place)
         most = dropped + max(0, limit - cached.opening)
     size = min(whole.size, cached.opening + ledger.tokens[-1] - dropped)
     return Side(max(1, size), min(whole.read, max(cached.opening, size - (whole.size - whole.read))))

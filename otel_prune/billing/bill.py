@@ -5,7 +5,7 @@ Amounts are in units of one uncached input token until a Tariff turns them into 
 
 from typing import NamedTuple
 
-from otel_prune.base.reports import Evaluation, Outcome, PromptParts, UnusedTool
+from otel_prune.base.reports import CacheMiss, Evaluation, LongCache, Outcome, PromptParts, UnusedTool
 from otel_prune.providers.prices import Tariff
 from otel_prune.providers.usage import Usage
 
@@ -32,7 +32,10 @@ class Bill(NamedTuple):
     total_cost: float | None  # as really billed, with the output
     assumes_cache: bool = False  # the usage said nothing of a cache that is most likely there
     withheld: float | None = None  # if its saving is not claimed: its conversation's new balance of those
+    compacted: tuple[float, float | None] | None = None  # units and cost, if the worker may have compacted
     past_limit: bool = False
+    cache_miss: CacheMiss | None = None
+    long_cache: LongCache | None = None
     prompt_parts: PromptParts | None = None
     unused_tools: tuple[UnusedTool, ...] = ()
 
@@ -40,6 +43,7 @@ class Bill(NamedTuple):
         """The bill as observers are told of it."""
         usage = self.usage
         billed = [usage, *(extra.usage for extra in usage.extras)]
+        compacted_units, compacted_cost = self.compacted or (self.unpruned_units, self.unpruned_cost)
         return Outcome(
             evaluation=evaluation,
             prompt_tokens=0 if usage.is_sum else usage.context,
@@ -53,6 +57,10 @@ class Bill(NamedTuple):
             total_cost=self.total_cost,
             pruned_units=self.pruned_units,
             unpruned_units=self.unpruned_units,
+            compacted_units=compacted_units,
+            compacted_cost=compacted_cost,
+            cache_miss=self.cache_miss,
+            long_cache=self.long_cache,
             past_limit=self.past_limit,
             prompt_parts=self.prompt_parts,
             unused_tools=self.unused_tools,

@@ -2,8 +2,15 @@
 
 from dataclasses import replace
 
-from otel_prune.billing.baseline import Limit, after_compactions, after_own_clearing, limit_of
+from otel_prune.billing.baseline import (
+    Limit,
+    after_compactions,
+    after_own_clearing,
+    limit_of,
+    without_refetches,
+)
 from otel_prune.billing.bill import Bill, Side, bill_of, compared, with_difference
+from otel_prune.billing.misses import cache_miss, long_cache
 from otel_prune.core.plan import Plan
 from otel_prune.core.recording import Answer
 from otel_prune.providers.own_edits import own_clearing
@@ -20,7 +27,9 @@ def price(plan: Plan, answer: Answer, conversation: Conversation, context_limit:
     )
     limit = limit_of(context_limit, answer.tariff.window, plan.copy.request.info.context_management)
     model_other_side = _against_unpruned if conversation.mode == "active" else _against_pruned
-    return model_other_side(as_sent, plan, answer, conversation, limit)
+    bill = model_other_side(as_sent, plan, answer, conversation, limit)
+    miss = cache_miss(plan, answer, conversation.ledger)
+    return bill._replace(cache_miss=miss, long_cache=long_cache(plan, answer, miss))
 
 
 def _against_unpruned(
@@ -28,6 +37,7 @@ def _against_unpruned(
 ) -> Bill:
     """Price a pruned request against the one that its worker would have sent."""
     cached, first, tariff, omitted = answer.cached, answer.first_pass, answer.tariff, answer.omitted
+    ledger = conversation.ledger
     if answer.by_worker and not omitted:
         return bill
     size, read = answer.size + answer.by_worker + omitted, first.cache_read
@@ -40,14 +50,23 @@ def _against_unpruned(
         read = min(cached.whole, size)
     other, is_unsure = Side(size, read), answer.by_worker > 0
     if omitted and (edit := own_clearing(plan.copy.request.info.context_management)):
-        other = after_own_clearing(other, edit, plan, conversation.ledger, cached)
+        other = after_own_clearing(other, edit, plan, ledger, cached)
         is_unsure |= not edit.is_modelled and other.size != size
     past_limit = omitted > 0 and other.size > limit.tokens
     if past_limit and limit.is_known and answer.size <= limit.tokens:
-        other = after_compactions(other, limit.tokens, conversation.ledger, cached)
-    bill = compared(bill, first, other, tariff, is_pruned=True)
+        other = after_compactions(other, limit.tokens, ledger, cached)
     bill = bill._replace(omitted=max(0, other.size - answer.size), past_limit=past_limit)
-    return _without_saving(bill, answer, conversation) if past_limit or is_unsure else bill
+    if omitted and ledger.history.repeats.rows:
+        other = without_refetches(other, plan, ledger)
+    unpruned = compared(bill, first, other, tariff, is_pruned=True)
+    if past_limit or is_unsure:
+        return _without_saving(unpruned, answer, conversation)
+    # A worker that sent a larger prompt than that has shown that it does not compact there.
+    if limit.may_compact_at and answer.size <= limit.may_compact_at < other.size:
+        other = after_compactions(other, limit.may_compact_at, ledger, cached)
+        low = compared(bill, first, other, tariff, is_pruned=True)
+        return unpruned._replace(compacted=(low.unpruned_units, low.unpruned_cost))
+    return unpruned
 
 
 def _against_pruned(bill: Bill, plan: Plan, answer: Answer, conversation: Conversation, limit: Limit) -> Bill:

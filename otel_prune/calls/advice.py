@@ -1,33 +1,25 @@
 """Telling the operator, once, when pruning is not working for them and what to change."""
 
+from otel_prune.base import advice
 from otel_prune.base.config import PruneConfig
 from otel_prune.base.log import Warnings
-from otel_prune.base.reports import Evaluation
+from otel_prune.base.reports import Evaluation, Reason
 from otel_prune.billing.bill import Bill
 from otel_prune.billing.losses import LossWatch
 from otel_prune.records.conversation import Conversation
 
-_REMEDIES = {
-    "threshold": "Remove the policy setting: the default, auto, waits until a fire pays.",
-    "auto": 'Set prune_policy = "payback" (OTEL_PRUNE_POLICY=payback), which makes the first fire wait too.',
-    "payback": "Raise prune_min_savings (OTEL_PRUNE_MIN_SAVINGS), so that fires are fewer and larger.",
+_WHY_NOT_PRUNED: dict[Reason | None, str] = {
+    "unsupported_request": "whose messages are in a form that we do not know, or must not be edited",
+    "server_side_history": "whose history is held by the provider",
 }
-_UNKNOWN_FORM = (
-    "otel_prune: not pruning a request whose messages are in a form that we do not know, or that must not be "
-    "edited. It goes out as it came, and skips with unsupported_request."
-)
-_HISTORY_ON_SERVER = (
-    "otel_prune: not pruning calls whose history is held by the provider (previous_response_id, conversation "
-    "or the like). They skip with server_side_history. To prune them, send the whole history with each call."
-)
 _NO_RESULTS = (
     "otel_prune: a long conversation holds no tool results that we can see, so there is nothing to prune. "
     "Some agents, such as smolagents, send their tools' output as user messages, which are never cleared."
 )
 _LONG_CALLS = 10
 _NO_USAGE = (
-    "otel_prune: a model call reported no usage, or usage in a shape that we do not know, and nothing is "
-    "pruned without it. If the call streams, ask for its usage (stream_options in the openai SDK, "
+    "otel_prune: a model call reported no usage, or usage in a shape that we do not know, so it has no "
+    "figures. If the call streams, ask for its usage (stream_options in the openai SDK, "
     "stream_usage in LangChain, include_usage in the Agents SDK)."
 )
 _NO_CACHE_FIGURES = (
@@ -45,20 +37,18 @@ _WHY_IT_CANNOT_FIT = {
 }
 
 
-class Advice:
+class Adviser:
     """Watches evaluations and bills, and logs each piece of advice once."""
 
     def __init__(self, config: PruneConfig, warnings: Warnings) -> None:
         self._warnings = warnings
         self._long_prompt = 2 * (config.protected_tokens + config.min_savings)
         self._losses = LossWatch()
-        self._remedy = _REMEDIES[config.policy]
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        if evaluation.reason == "unsupported_request":
-            self._warnings.once("unknown form", _UNKNOWN_FORM)
-        elif evaluation.reason == "server_side_history":
-            self._warnings.once("server history", _HISTORY_ON_SERVER)
+        if (reason := evaluation.reason) and (why := _WHY_NOT_PRUNED.get(reason)):
+            line = f"otel_prune: not pruning a request {why}. It skips with {reason}. {advice.SKIPS[reason]}"
+            self._warnings.once(reason, line)
 
     def on_unreadable_usage(self) -> None:
         self._warnings.once("no usage", _NO_USAGE)
@@ -81,9 +71,14 @@ class Advice:
             self._warnings.once("no results", _NO_RESULTS)
         if bill.assumes_cache and calls_so_far >= _LONG_CALLS:
             self._warnings.once("no cache figures", _NO_CACHE_FIGURES)
-        if conversation.mode == "active" and (rise := self._losses.sustained_loss(bill, calls_so_far)):
+        if bill.cache_miss and bill.cache_miss.cause == "not_cached":
+            means, do = advice.CACHE_MISSES["not_cached"]
             self._warnings.once(
-                "loss",
-                f"otel_prune: pruning has raised input cost by {rise:.0%} over the recent calls, because the "
-                f"provider has to rewrite its prompt cache. {self._remedy}",
+                "not cached", f"otel_prune: a prompt is billed in full at every call. {means} {do}"
             )
+        if conversation.mode == "active" and (rise := self._losses.sustained_loss(bill, calls_so_far)):
+            means, do = advice.LOSSES["active"]
+            line = (
+                f"otel_prune: pruning has raised input cost by {rise:.0%} over the recent calls. {means} {do}"
+            )
+            self._warnings.once("loss", line)

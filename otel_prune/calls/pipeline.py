@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 import anyio.to_thread
@@ -17,7 +17,7 @@ from otel_prune.base.reports import Evaluation, Observer, Reason
 from otel_prune.billing.bill import Bill, bill_of
 from otel_prune.billing.comparison import price
 from otel_prune.billing.parts import with_parts
-from otel_prune.calls.advice import Advice
+from otel_prune.calls.advice import Adviser
 from otel_prune.calls.call import Call, Report
 from otel_prune.calls.holdout import Holdout, shared_tasks
 from otel_prune.core.plan import Plan
@@ -40,8 +40,16 @@ _MOST_THREADS = 32
 # Our own, so that a host which fills the shared thread pool does not hold our calls up.
 _limiter: RunVar[anyio.CapacityLimiter] = RunVar("otel_prune.threads")
 
-# The conversation that each pipeline was told to assume, in this thread or task.
-current_names: ContextVar[Mapping["Pipeline", str]] = ContextVar("otel_prune.conversations")
+Enabled = Callable[[str | None, str | None], object]
+
+
+class Names(NamedTuple):
+    conversation: str | None = None
+    tenant: str | None = None
+
+
+# What each pipeline was told to assume, in this thread or task.
+current_names: ContextVar[Mapping["Pipeline", Names]] = ContextVar("otel_prune.conversations")
 
 
 class Pipeline:
@@ -54,25 +62,26 @@ class Pipeline:
         warnings: Warnings,
         telemetry: OpenTelemetryObserver,
         observers: Sequence[Observer],
+        enabled: Enabled | None,
     ) -> None:
         self.config, self.warnings, self.is_off = config, warnings, config.mode == "off"
-        self.endpoints, self.advice = Endpoints(), Advice(config, warnings)
+        self.endpoints, self.advice = Endpoints(), Adviser(config, warnings)
         self._planner, self._directory = planner, Directory(config, warnings)
         # A sub-agent may have a Pruner of its own. All that report to one place count a name once.
         self.holdout = Holdout(config, self._directory, shared_tasks(telemetry._meters, config))
-        self._telemetry, self._users_observers = telemetry, observers
+        self._telemetry, self._users_observers, self._enabled = telemetry, observers, enabled
 
     def evaluate(self, messages: Any, info: CallInfo) -> Call:
         """Find a call's conversation, plan the call, and store the conversation. A failure gives a skip."""
         messages = as_list(messages)
-        if info.conversation_id is None and (names := current_names.get(None)) and self in names:
-            info = info._replace(conversation_id=names[self])
         if info.model is not None and type(info.model) is not str:
             info = info._replace(model=str.__str__(info.model) if isinstance(info.model, str) else None)
         endpoint = self.endpoints.of(info)
-        if self.is_off:
-            return self._unplanned(messages, info, endpoint, None)
         try:
+            if self.is_off or (self._enabled and not self._enabled(info.agent, info.model)):
+                length = len(messages) if type(messages) is list else 0
+                evaluation = self._planner.evaluation(Decision(None), info, "off", history_len=length)
+                return Call(messages, info, endpoint, evaluation)
             form = (info.form or detect(messages)) if type(messages) is list else None
             if info.unprunable or form is None:
                 return self._unplanned(messages, info, endpoint, info.unprunable or "unsupported_request")
@@ -96,7 +105,7 @@ class Pipeline:
 
     def report(self, evaluation: Evaluation, started: float) -> None:
         """Tell the log and the observers of a decision."""
-        if self.is_off:
+        if evaluation.mode == "off":
             return
         logger.debug(
             "otel_prune: %s, mode=%s agent=%r conversation=%r model=%r "
@@ -113,7 +122,7 @@ class Pipeline:
     def record(self, call: Call, report: Report) -> None:
         """Record what a response reports, price it, and tell the observers. Only the first usage counts."""
         try:
-            if self.is_off or not call.is_open:
+            if call.evaluation.mode == "off" or not call.is_open:
                 return
             if (usage := read_usage(report.usage)) is None:
                 self.advice.on_unreadable_usage()
@@ -153,7 +162,7 @@ class Pipeline:
                 raise
         return step(*args)
 
-    def _unplanned(self, messages: Any, info: CallInfo, endpoint: Endpoint, reason: Reason | None) -> Call:
+    def _unplanned(self, messages: Any, info: CallInfo, endpoint: Endpoint, reason: Reason) -> Call:
         """A call that goes out as it came, without reaching the engine."""
         (mode, group), starts_task = self.holdout.assign_unplanned(info)
         length = len(messages) if type(messages) is list else 0
@@ -220,10 +229,13 @@ class Host:
 
     def named(self, info: CallInfo) -> CallInfo:
         """The call with its agent's and conversation's names. The user's win over a framework's."""
-        conversation = current_names.get({}).get(self.pipeline, info.conversation_id)
+        names = current_names.get({}).get(self.pipeline, Names())
+        conversation = info.conversation_id if names.conversation is None else names.conversation
         agent = self.agent or info.agent
         return info._replace(
             agent=str(agent) if agent else None,
+            tenant=names.tenant or info.tenant,
+            is_attached=True,
             conversation_id=None if conversation in (None, "") else str(conversation),
         )
 

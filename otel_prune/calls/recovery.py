@@ -111,7 +111,7 @@ class Recovery:
 
     def _next_request(self, refusal: Refusal) -> Call | None:
         failed = self.call
-        if self._is_accepted or self._requests == _MOST_REQUESTS:
+        if self._is_accepted or self._requests == _MOST_REQUESTS or failed.evaluation.mode == "off":
             return None
         callers_own = None if self._has_callers_failure else self._callers_own()
         has_room = callers_own is None or self._requests < _MOST_REQUESTS - 1

@@ -204,7 +204,7 @@ class ModelCall(ABC):
         with self.guarded("preparing a request"):
             started = time.perf_counter()
             planned = pipeline.evaluate(description.messages, info)
-            planned.asks_for_usage = description.needs_usage
+            planned.asks_for_usage = description.needs_usage and planned.evaluation.mode != "off"
             self.recovery = Recovery(pipeline, planned)
             pipeline.report(self.recovery.call.evaluation, started)
 

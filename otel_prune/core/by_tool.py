@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from otel_prune.base.reports import ClearedCall, ToolTokens
 from otel_prune.core.clearing import pairs_of_rows, tool_names
 from otel_prune.core.intake import Intake
-from otel_prune.formats.definitions import declared_tools, definitions_size
+from otel_prune.formats.definitions import declared_tools, definitions_text
 from otel_prune.formats.pairing import Pair
 from otel_prune.records.conversation import Conversation
 from otel_prune.records.request import Request
@@ -53,6 +53,4 @@ def tool_tokens(
 def unused_tools(conversation: Conversation, request: Request) -> tuple[tuple[str, int], ...]:
     """The tools that a request declares and its conversation has not called, each with its bytes."""
     called, declared = set(tool_names(conversation.history, request)), declared_tools(request.info.tools)
-    return tuple(
-        (name, definitions_size(request.form, tool)) for name, tool in declared if name not in called
-    )
+    return tuple((name, len(definitions_text(tool))) for name, tool in declared if name not in called)

@@ -21,7 +21,7 @@ class Cached(NamedTuple):
     whole: int = 0  # that request without pruning
     pruned: int = 0  # and with it
     opening: int = 0  # the part before any tool result
-    expired: bool = True
+    expired: bool = True  # or lost to new instructions or tools
     cleared: int = 0  # the results that it left out
     omitted: int = 0  # and their tokens
     length: int = 0

@@ -110,6 +110,11 @@ class Decider:
             fires.add(sizes.length, decision.candidates)
         elif not is_retry:
             fires.carried += decision.savings
+        if decision.boundary and decision.reason and seen < sizes.seen:
+            blocked = history.rows_before(min(decision.boundary.start, sizes.seen)) - history.rows_before(
+                seen
+            )
+            return decision._replace(reason="behind_kept_result") if blocked > 0 else decision
         return decision
 
     def _chance(self, terms: CacheTerms, sizes: Sizes, count: int, savings: int, carried: float) -> Chance:
@@ -133,7 +138,7 @@ class Decider:
         first, last = history.results.indexes[rows.start], history.results.indexes[rows.stop - 1]
         return Chance(
             prices=terms.prices,
-            is_first=not rows.start,
+            is_first=not (rows.start or history.floor),
             savings=savings,
             carried=carried,
             between=sizes.before(last + 1) - sizes.before(first) - savings,

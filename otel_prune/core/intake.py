@@ -11,6 +11,7 @@ from otel_prune.formats.pairing import Pair, pair_results
 from otel_prune.formats.weight import text_size
 from otel_prune.providers.server_clearing import MOST_TINY_BYTES
 from otel_prune.records.conversation import Conversation
+from otel_prune.records.history import History
 from otel_prune.records.request import Request
 
 
@@ -72,13 +73,20 @@ def take_in(conversation: Conversation, request: Request, clearing: Clearing, *,
         if index < start:
             continue
 
-        if pair.call_index >= history.seen and (earlier := history.rows_of_call(call_digest)):
+        earlier = history.rows_of_call(call_digest)
+        if earlier and pair.call_index >= history.seen:
             repeats += 1
             if conversation.mode == "active" and _is_cleared_for_good(conversation, earlier):
                 refetches.append(pair)
         if call.by_program:  # its result never reaches the model
             history.resize(index, -min(size, history.sizes[index + 1] - history.sizes[index]))
         if excess and not (on_server and is_excluded(conversation, tool)):
+            if (
+                earlier
+                and pair.call_index >= 0
+                and _content_of(history, request, earlier[-1]) == result.content
+            ):
+                history.repeats.add_row(len(history.results.indexes), earlier[-1], pair.call_index)
             history.add_clearable(pair, tool, call_digest, excess)
     return Intake([pair for pair in pairs if pair.message_index >= start], repeats, refetches, keep_error)
 
@@ -95,6 +103,11 @@ def _add_messages(conversation: Conversation, request: Request) -> None:
             if history.signed_at is None and form.is_signed(message):
                 history.signed_at = index
         history.add_message(size, traits)
+
+
+def _content_of(history: History, request: Request, row: int) -> object:
+    results = request.form.results(request.messages[history.results.indexes[row]])
+    return next((each.content for each in results if each.slot == history.results.slots[row]), None)
 
 
 def _is_cleared_for_good(conversation: Conversation, rows: list[int]) -> bool:

@@ -28,10 +28,6 @@ from otel_prune.records.recognition import WorkingCopy
 from otel_prune.records.request import CallInfo, Request
 
 _USERS_CODE = "a keep predicate or an estimator"
-_NO_USAGE_YET = (
-    "otel_prune: a long history went out whole, because this Pruner has had no usage yet. After a restart "
-    'that happens once. If your workers make one call a process, set store = "none" (OTEL_PRUNE_STORE=none).'
-)
 
 
 class Planner:
@@ -66,9 +62,16 @@ class Planner:
         is_repeat = info.refers_back and not copy.gap and bool(ledger.last_requests)
         if ledger.overflows:  # that calls for clearing all that we can, whatever other workers do
             conversation.leave_schedule()
-        is_scheduled = self._config.store == "none" or (
-            fires.is_scheduled and (has_had_usage or ledger.measured)
-        )
+        elif (
+            info.is_attached
+            and copy.is_next_call
+            and not ledger.measured
+            and conversation.history.outputs.indexes
+        ):
+            conversation.skip_to(conversation.history.seen)  # its calls bring no usage
+        # A session may be used by a worker that never reports usage, so it first has to show that it does.
+        may_schedule = info.is_attached or has_had_usage or ledger.measured > 0
+        is_scheduled = self._config.store == "none" or (fires.is_scheduled and may_schedule)
         before = fires.cleared
         if is_repeat:
             sent = ledger.last_changes
@@ -93,8 +96,10 @@ class Planner:
             )
         start = decision.boundary.start if decision.boundary else 0
         plan = Plan(copy, endpoint, now, model, tariff, markers, cleared, before, place, start)
+        # A worker that followed every call decides from usage. None has, if we saw a call with results.
+        is_first_sight = copy.gap is not None and not conversation.history.rows_before(ledger.measured)
         plan.may_differ_from_others = (
-            bool(copy.gap) and route != "nobody" and could_be_pruned(conversation, self._config)
+            is_first_sight and route != "nobody" and self._could_be_pruned(conversation)
         )
         if cleared and conversation.mode == "active":
             self._add_changes(plan, route, is_repeat=is_repeat)
@@ -125,6 +130,7 @@ class Planner:
             model=info.model,
             agent=info.agent,
             conversation_id=info.conversation_id,
+            tenant=info.tenant,
             server_address=host_of(info.base_url),
             **figures,
         )
@@ -143,11 +149,9 @@ class Planner:
             return Decision("error"), intake, route, markers
 
         previous, terms = cache.previous_request(ledger, model, conversation.history.seen), None
-        if (
-            previous
-            and not cache.has_expired(previous.at, endpoint, markers, now)
-            and endpoint.caches(markers.may_be_cached)
-        ):
+        is_lost = ledger.last_digests not in (None, request.preamble.digests)  # by new instructions or tools
+        is_warm = previous and not (is_lost or cache.has_expired(previous.at, endpoint, markers, now))
+        if is_warm and endpoint.caches(markers.may_be_cached):
             terms = CacheTerms(
                 Prices.of(tariff, is_long_lived=cache.is_long_lived(endpoint, markers)),
                 markers.workers,
@@ -161,8 +165,6 @@ class Planner:
         )
         if decider.error:
             self._warnings.failure(_USERS_CODE, decider.error)
-        if copy.gap and not decision.boundary and could_be_pruned(conversation, self._config):
-            self._warnings.once("no usage yet", _NO_USAGE_YET)
         return decision, intake, route, markers
 
     def _by_schedule(
@@ -198,6 +200,12 @@ class Planner:
         if not (is_alike and (is_untried or (tariff.cache == documented.cache and may_add))):
             markers = self._markers(request, endpoint, tariff, route)
         return decision, intake, route, markers
+
+    def _could_be_pruned(self, conversation: Conversation) -> bool:
+        """Whether the history is large enough for another worker to have fired on it."""
+        size = conversation.ledger.tokens_before(conversation.history.length)
+        savings = conversation.history.excess[-1] * DEFAULT_RATE
+        return size > self._config.protected_tokens and savings > self._config.min_savings
 
     def _routes(self, model: str | None, request: Request) -> Routes:
         has_predicate = self._clearing.keep is not None
@@ -272,10 +280,3 @@ def _since(before: int, decision: Decision, copy: WorkingCopy) -> tuple[Decision
         savings = copy.conversation.ledger.savings(before, cleared)
         decision = Decision(None, decision.boundary, cleared - before, savings)
     return decision, before
-
-
-def could_be_pruned(conversation: Conversation, config: PruneConfig) -> bool:
-    """Whether the history is large enough for another worker to have fired on it."""
-    size = conversation.ledger.tokens_before(conversation.history.length)
-    savings = conversation.history.excess[-1] * DEFAULT_RATE
-    return size > config.protected_tokens and savings > config.min_savings

@@ -11,6 +11,7 @@ from otel_prune.providers.prices import Tariff
 _MOST_LOSS = 0.2
 # No policy waits with a prompt that fills this much of the limit, since the next one might not fit.
 _NEARLY_FULL = 0.75
+_EARLY_CALLS = 4
 
 
 class Prices(NamedTuple):
@@ -39,7 +40,7 @@ class Chance:
     rewritten: float  # what is cached now, and would have to be written again
     prompt: float  # this request without the fire
     # The conversation's earlier calls, as they would have been without pruning.
-    calls: int
+    calls: int  # counted in its history, so that a trim or a summary does not start them again
     growth: float  # from one to the next, on average
     written: float  # the last one's prompt
     sent: Callable[[], float]  # the sum of all their prompts
@@ -65,8 +66,8 @@ def payback(chance: Chance) -> bool:
 
 
 def auto(chance: Chance) -> bool:
-    """Make the first fire at once, and let later ones wait until they pay."""
-    return chance.is_first or payback(chance)
+    """Make a first fire at once if a task is heavy from its start. Any other waits until it pays."""
+    return (chance.is_first and chance.calls < _EARLY_CALLS) or payback(chance)
 
 
 def _tier_gain(chance: Chance) -> float:

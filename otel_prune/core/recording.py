@@ -12,6 +12,7 @@ from otel_prune.providers.server_clearing import Applied
 from otel_prune.providers.usage import Usage
 from otel_prune.records.conversation import Conversation
 from otel_prune.records.ledger import DEFAULT_RATE, LastRequest, Ledger, Measurement
+from otel_prune.records.request import Digests
 from otel_prune.records.steps import CAUTIOUS_RATE, LEAST_RATE, MOST_RATE
 
 # A fire that read less than this share of what we expected has missed. The rest allows for our estimates.
@@ -35,6 +36,9 @@ class Answer:
     surviving_read: int  # what the documented cache gives a pruned request that clears more than the last
     assumes_cache: bool  # the usage says nothing of a cache that is most likely there
     first_pass: Usage  # the usage of the prompt as it was sent: as reported, or under the documented cache
+    last: LastRequest | None  # the one before it, to any model, if this worker saw that
+    last_digests: Digests | None
+    is_edited: bool = False  # it leaves out other results than the request before did
     may_be_edited: bool = False  # pruning may be why it did not read all of the request before
     is_cached: bool = False  # the unpruned request would have found that one in the cache
 
@@ -69,6 +73,10 @@ def record_usage(
         usage = replace(usage, context=0, sent=0)  # Anthropic's `input_tokens`, without the cache's figures
     size = usage.sent or max(1, min(expected, usage.context) if usage.is_sum else expected)
 
+    before = ledger if ledger.last_requests or not plan.copy.predecessor else plan.copy.predecessor.ledger
+    last, last_digests = (
+        (None, None) if plan.copy.gap else (next(iter(before.last_requests), None), before.last_digests)
+    )
     ours = cache.previous_request(ledger, plan.model, plan.copy.conversation.history.seen)
     if plan.length and not is_overtaken:
         # What hosted tools added to the prompt stays in it, as a part of the reply.
@@ -83,15 +91,23 @@ def record_usage(
         omitted = min(omitted, size + by_worker - 1)
     if plan.length and not is_overtaken:
         ledger.note_answered(
-            LastRequest(plan.model, plan.length, cleared, omitted, int(plan.at)), plan.sent_changes
+            LastRequest(plan.model, plan.length, cleared, omitted, int(plan.at)),
+            plan.sent_changes,
+            plan.copy.request.preamble.digests,
         )
     if plan.server_uses and applied.uses:
         endpoint.uses_counted, ledger.keep_margin = server_clearing.corrected(plan.server_uses, applied.uses)
 
     cached = _cached_before(plan, ledger, ours, omitted)
+    if usage.cache_read > cached.opening + _COARSEST_STEP and cached.whole:  # it has outlived its promise
+        cached = cached._replace(expired=False)
+    elif last_digests not in (None, plan.copy.request.preamble.digests):
+        cached = cached._replace(expired=True)
     surviving = _surviving_read(plan, conversation, cached, tariff, usage.output)
     assumes_cache = may_hide_cache and not endpoint.reports_cache
-    answer = Answer(usage, tariff, size, omitted, by_worker, cached, surviving, assumes_cache, usage)
+    answer = Answer(
+        usage, tariff, size, omitted, by_worker, cached, surviving, assumes_cache, usage, last, last_digests
+    )
     _learn_of_the_cache(plan, answer, is_active=is_active, is_overtaken=is_overtaken)
     return answer
 
@@ -198,7 +214,9 @@ def _learn_of_the_cache(plan: Plan, answer: Answer, *, is_active: bool, is_overt
     answer.first_pass = usage = _first_pass(answer, read)
 
     is_exact = plan.server_edit and not plan.copy.gap
-    is_edited = answer.omitted != cached.omitted if is_exact else plan.cleared != cached.cleared
+    answer.is_edited = is_edited = (
+        answer.omitted != cached.omitted if is_exact else plan.cleared != cached.cleared
+    )
     # Where we cannot tell who caused a miss, it is charged to pruning.
     new = max(0, usage.context - cached.pruned)
     has_read_all = usage.cache_read > 0 and usage.context - usage.cache_read <= new * 1.5 + _COARSEST_STEP

@@ -24,6 +24,10 @@ from otel_prune.records.history import History
 from otel_prune.records.request import Request
 
 _TURN = re.compile(b"\1+")
+# Where each call is an item of its own, a worker may list each of a reply's parallel calls beside its result.
+# So lone calls that follow a turn with reasoning or text may be parts of that turn.
+_ONE_REPLY = re.compile(b"\1{2,}(?:\0\1){1,16}\\Z")
+_LONGEST_REPLY = 64  # in messages
 
 
 class Basis(NamedTuple):
@@ -60,28 +64,22 @@ def catch_up(decider: Decider, basis: Basis) -> Decision:
     """Decide every call that is new since the last time. Returns the last call's decision."""
     history, fires = decider.conversation.history, decider.conversation.fires
     progress = fires.progress or Progress(basis)
-    for turn_start, turn_end, length in _calls(history, progress.length):
-        calls = progress.calls + 1
+    speakers = history.speakers(0, history.length)
+    for start, end, length in _calls(history, speakers, progress.length):
+        reply = basis.form.has_call_items and _ONE_REPLY.search(speakers, max(0, end - _LONGEST_REPLY), end)
+        seen, calls = min(reply.start() if reply else start, history.seen), progress.calls + 1
         sizes = ByteSizes(
-            history,
-            basis.start,
-            basis.preamble,
-            turn_end,
-            length,
-            turn_start,
-            turn_start,
-            calls,
-            progress.sent,
+            history, basis.start, basis.preamble, end, length, seen, start, calls, progress.sent
         )
         progress = Progress(basis, length, calls, sizes.sent(), decider.decide(sizes))
     fires.progress = progress
     return progress.decision
 
 
-def _calls(history: History, start: int) -> Iterator[tuple[int, int, int]]:
+def _calls(history: History, speakers: bytes, start: int) -> Iterator[tuple[int, int, int]]:
     """For each answered turn of the model: its start, its end, and the end of its last clearable result."""
     indexes, length = history.results.indexes, history.length
-    turns = [turn.span() for turn in _TURN.finditer(history.speakers(0, length), start)]
+    turns = [turn.span() for turn in _TURN.finditer(speakers, start)]
     for (turn_start, turn_end), (answers_end, _) in zip(turns, [*turns[1:], (length, length)], strict=False):
         if turn_end < length:  # or it is a prefill
             rows = history.rows_before(answers_end)

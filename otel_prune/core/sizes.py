@@ -59,7 +59,7 @@ class MeasuredSizes:
 
     @property
     def calls(self) -> int:
-        return len(self._ledger.requests.lengths)
+        return self._ledger.history.turns(0, self._ledger.history.anchor or self.length)
 
     def sent(self) -> float:
         requests = self._ledger.requests

@@ -3,16 +3,16 @@
 import json
 from collections.abc import Iterator
 
-from otel_prune.formats.content import fields, parts
-from otel_prune.formats.form import Form, name_of
+from otel_prune.formats.content import fields, identity, parts
+from otel_prune.formats.form import name_of
 
 
-def definitions_size(form: Form, tools: object) -> int:
-    """The bytes of tools' definitions, whose keys the model reads too."""
+def definitions_text(tools: object) -> str:
+    """Tools' definitions as the model reads them, which is with their keys."""
     try:
-        return len(json.dumps(tools, separators=(",", ":"), default=lambda tool: dict(fields(tool))))
+        return json.dumps(tools, separators=(",", ":"), default=lambda tool: dict(fields(tool)))
     except (TypeError, ValueError, RecursionError):
-        return form.weigh(tools)[0]
+        return str(identity(tools))
 
 
 def declared_tools(tools: object) -> Iterator[tuple[str, object]]:

@@ -48,6 +48,7 @@ class Form(ABC):
     """
 
     weightless: frozenset[str] = WEIGHTLESS  # the fields that a model does not read
+    has_call_items = False  # each call of a tool is a message of its own
     keeps_summary = False  # a cleared result still says what happened
     # What a mapping anywhere within a message is: text, media, or neither.
     nature: Callable[[Mapping[str, Any]], Nature] = staticmethod(nature_by_type)

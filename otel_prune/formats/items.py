@@ -66,6 +66,7 @@ def _role(item: Any) -> object:
 
 class Items(Form):
     keeps_summary = True
+    has_call_items = True
 
     def recognises(self, message: Any) -> bool:
         return isinstance(message, _ITEMS)

@@ -28,6 +28,7 @@ def _kind(item: Any) -> str:
 
 class OpenAIResponses(WholeMessageForm):
     output_field = "output"
+    has_call_items = True
 
     def recognises(self, message: Any) -> bool:
         kind = _kind(message)

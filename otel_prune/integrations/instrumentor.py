@@ -12,7 +12,7 @@ from wrapt import register_post_import_hook
 from otel_prune._pruner import Pruner, host_of
 from otel_prune.base.config import PruneConfig
 from otel_prune.base.extras import require
-from otel_prune.base.manifest import MANIFEST_VARIABLE, resolve
+from otel_prune.base.manifest import resolve
 from otel_prune.calls.pipeline import Host
 from otel_prune.clients import bedrock, gemini, sdk_clients
 from otel_prune.clients.hooks import Hook
@@ -47,10 +47,9 @@ class PruneInstrumentor(BaseInstrumentor):
         return ()  # any one of them will do
 
     def _instrument(self, **providers: Any) -> None:
-        manifests = [path] if (path := os.environ.get(MANIFEST_VARIABLE)) else []
-        config, origins = resolve(manifests)
+        config, origins = resolve(())
         if origins["mode"] == "default":  # installing a package must not change anyone's prompts
-            config = resolve(manifests, PruneConfig(mode="shadow")).config
+            config = resolve((), PruneConfig(mode="shadow")).config
         if config.mode == "off":
             return
         given = {name: providers.get(name) for name in ("tracer_provider", "meter_provider")}

@@ -4,12 +4,10 @@ Importing LiteLLM takes seconds and may reach the network, so that waits until o
 """
 
 import functools
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from otel_prune._pruner import Pruner
-from otel_prune.base.manifest import MANIFEST_VARIABLE
 
 if TYPE_CHECKING:
     from otel_prune.integrations._litellm.callback import PruneCallback
@@ -29,5 +27,4 @@ def __getattr__(name: str) -> object:
 
 @functools.cache
 def _from_environment(make: Callable[[Pruner], object]) -> object:
-    manifests = [path] if (path := os.environ.get(MANIFEST_VARIABLE)) else []
-    return make(Pruner.from_manifest(*manifests))
+    return make(Pruner())

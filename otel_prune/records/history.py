@@ -55,6 +55,15 @@ class Outputs(Table):
 
 
 @dataclass(slots=True)
+class Repeats(Table):
+    """One row for each of Results that is the same call's same answer again."""
+
+    rows: "array[int]" = column("I")
+    earlier: "array[int]" = column("I")  # the row of its latest copy
+    call_indexes: "array[int]" = column("I")  # of the message that called it
+
+
+@dataclass(slots=True)
 class History:
     """Numbers and fingerprints, never text. Running totals have a leading 0."""
 
@@ -69,6 +78,7 @@ class History:
     tools: Tools = field(default_factory=Tools)
     tool_marks: ToolMarks = field(default_factory=ToolMarks)
     outputs: Outputs = field(default_factory=Outputs)
+    repeats: Repeats = field(default_factory=Repeats)
     # Two indexes of `results`, which are not stored in Redis.
     excess: "array[int]" = column("Q", 0)  # the running total
     by_call: "array[int]" = column("Q")  # each row under its call's digest, sorted
@@ -80,7 +90,13 @@ class History:
 
     def copy(self) -> "History":
         values = self.fingerprints, self.anchor, self.seen, self.floor, self.signed_at
-        tables = self.results.copy(), self.tools.copy(), self.tool_marks.copy(), self.outputs.copy()
+        tables = (
+            self.results.copy(),
+            self.tools.copy(),
+            self.tool_marks.copy(),
+            self.outputs.copy(),
+            self.repeats.copy(),
+        )
         return History(*values, self.traits[:], self.sizes[:], *tables, self.excess[:], self.by_call[:])
 
     @property
@@ -155,6 +171,7 @@ class History:
         del self.traits[length:], self.sizes[length + 1 :], self.excess[rows + 1 :]
         if rows < len(self.results.indexes):
             self.results.drop_rows(rows)
+            self.repeats.drop_rows(bisect_left(self.repeats.rows, rows))
             self.by_call = array("Q", [call for call in self.by_call if call & _ROW_BITS < rows])
         self.outputs.drop_rows(bisect_left(self.outputs.indexes, length))
         self.tools.drop_rows(tools)

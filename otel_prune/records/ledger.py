@@ -13,7 +13,7 @@ from otel_prune.base.reports import EstimateSource
 from otel_prune.formats.form import FROM_MODEL, HAS_MEDIA
 from otel_prune.formats.weight import MEDIA_SIZE
 from otel_prune.records.history import History
-from otel_prune.records.request import Preamble
+from otel_prune.records.request import Digests, Preamble
 from otel_prune.records.steps import (
     CAUTIOUS_RATE,
     LEAST_RATE,
@@ -90,6 +90,7 @@ class Ledger:
     opened_at: int = 0  # when the first request with usage was made
     last_requests: tuple[LastRequest, ...] = ()  # latest first
     last_changes: SentChanges = SentChanges()  # noqa: RUF009
+    last_digests: Digests | None = None
     last_overlap: tuple[int, int] = (0, 0)  # the last prompt if its figures overlapped, and its cache read
     keep_margin: int = 0  # to add to `keep`, for a server that counts tool uses in no way that we know
     withheld: float = 0.0  # the savings that were not claimed, in units, less the losses that they covered
@@ -229,10 +230,10 @@ class Ledger:
 
     # Entering what the provider has said.
 
-    def note_answered(self, request: LastRequest, changes: SentChanges) -> None:
+    def note_answered(self, request: LastRequest, changes: SentChanges, digests: Digests) -> None:
         others = [other for other in self.last_requests if other.model != request.model]
         self.last_requests, self.last_changes = (request, *others[: _MODELS_REMEMBERED - 1]), changes
-        self.opened_at, self.overflows = self.opened_at or request.at, 0
+        self.opened_at, self.overflows, self.last_digests = self.opened_at or request.at, 0, digests
 
     def estimate(self, sent: Measurement) -> None:
         """Enter a request whose growth is unknown. Its new messages count cautiously, by their size."""

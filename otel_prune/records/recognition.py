@@ -5,14 +5,11 @@ from itertools import chain, groupby
 from typing import NamedTuple
 
 from otel_prune.base.reports import ReportedMode
-from otel_prune.formats.items import ITEMS
-from otel_prune.formats.openai_responses import OPENAI_RESPONSES
 from otel_prune.records.conversation import Conversation
 from otel_prune.records.history import History
 from otel_prune.records.request import FINGERPRINT_BYTES, Request
 from otel_prune.records.steps import CAUTIOUS_RATE
 
-_ONE_CALL_AN_ITEM = (ITEMS, OPENAI_RESPONSES)
 _CALL_TOKENS = 8  # beside its name and arguments
 
 
@@ -111,7 +108,7 @@ def _is_one_reply(request: Request, start: int, output: int) -> bool:
 
     Only `output`, the size of the last reply that we saw, can tell them from calls that we missed.
     """
-    if (form := request.form) not in _ONE_CALL_AN_ITEM or not output:
+    if not ((form := request.form).has_call_items and output):
         return False
     runs = groupby(request.messages[start : request.turn_end], form.is_from_model)
     first, *others = [[*map(form.calls, run)] for is_reply, run in runs if is_reply]

@@ -3,14 +3,15 @@
 import hashlib
 import marshal
 import struct
+import zlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from otel_prune.base.reports import Reason
-from otel_prune.formats.content import identity, parts
-from otel_prune.formats.definitions import definitions_size
+from otel_prune.formats.content import fields, identity, parts
+from otel_prune.formats.definitions import definitions_text
 from otel_prune.formats.form import INSTRUCTIONS, Form
 from otel_prune.providers.caches import OuterMarkers, outer_markers
 
@@ -36,6 +37,8 @@ class CallInfo(NamedTuple):
     markers: OuterMarkers | None = None  # None: the host cannot see all the cache markers, or cannot add one
     # By a tool call's id, for a host that knows of rejections which the messages do not show.
     is_rejected: Callable[[str], bool] | None = None
+    tenant: str | None = None
+    is_attached: bool = False  # it comes from a hook, and not from a session
     runs_tools: bool = False  # the provider may run a tool for it
     idempotency_key: str | None = None
     refers_back: bool = False  # it holds a token that is valid only with the body of the request before
@@ -46,6 +49,13 @@ class CallInfo(NamedTuple):
         return self.markers or outer_markers({"system": self.system, "tools": self.tools}.get)
 
 
+class Digests(NamedTuple):
+    """Of the two parts of a preamble. If either changes, nothing after it is found in the cache."""
+
+    instructions: int
+    tools: int
+
+
 class Preamble(NamedTuple):
     """The bytes of what comes before a conversation's first message, and may change between its calls."""
 
@@ -53,6 +63,7 @@ class Preamble(NamedTuple):
     instructions: int  # their size
     system: int  # a system prompt that is in no message
     tools: int
+    digests: Digests
 
     @property
     def outer(self) -> int:
@@ -84,11 +95,14 @@ class Request:
         leading = 0
         while leading < len(messages) and form.is_instruction(messages[leading]):
             leading += 1
+        tools = definitions_text(info.tools).encode("utf-8", "replace") if parts(info.tools) else b""
+        texts = identity([info.system, *(fields(each).get("content") for each in messages[:leading])])
         preamble = Preamble(
             leading,
             sum(form.weigh(message)[0] for message in messages[:leading]),
             form.weigh(info.system)[0] if info.system else 0,
-            definitions_size(form, info.tools) if parts(info.tools) else 0,
+            len(tools),
+            Digests(zlib.crc32(marshal.dumps(texts, 2)), zlib.crc32(tools)),  # type: ignore[arg-type]
         )
         return cls(form, messages, info, preamble, *form.last_turn(messages), min(leading + 1, len(messages)))
 

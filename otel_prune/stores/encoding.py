@@ -21,9 +21,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from otel_prune.base.reports import ReportedMode
 from otel_prune.records.conversation import Conversation
 from otel_prune.records.fires import Fires
-from otel_prune.records.history import History, Outputs, Results, ToolMarks, Tools
+from otel_prune.records.history import History, Outputs, Repeats, Results, ToolMarks, Tools
 from otel_prune.records.ledger import LastRequest, Ledger, Requests, SentChanges
-from otel_prune.records.request import FINGERPRINT_BYTES
+from otel_prune.records.request import FINGERPRINT_BYTES, Digests
 
 VERSION = 1
 
@@ -57,6 +57,7 @@ class _Values(BaseModel):
     opened_at: _Count = Field(0, alias="status.opened_at")
     last_requests: tuple[LastRequest, ...] = Field((), alias="status.last_calls")
     last_changes: SentChanges = Field(SentChanges(), alias="ledger.last_changes")
+    last_digests: Digests | None = Field(None, alias="ledger.last_digests")
     last_overlap: tuple[_Count, _Count] = Field((0, 0), alias="ledger.last_overlap")
     keep_margin: _Count = Field(0, alias="status.keep_margin")
     withheld: float = Field(0.0, ge=0, alias="status.withheld")
@@ -91,6 +92,9 @@ _COLUMNS = {
     "outputs.indexes": ("I", "history.outputs.indexes"),
     "outputs.sizes": ("I", "history.outputs.sizes"),
     "outputs.argument_sizes": ("I", "history.outputs.argument_sizes"),
+    "repeats.rows": ("I", "history.repeats.rows"),
+    "repeats.earlier": ("I", "history.repeats.earlier"),
+    "repeats.call_indexes": ("I", "history.repeats.call_indexes"),
     "fires.lengths": ("I", "fires.lengths"),
     "fires.cleared": ("I", "fires.totals"),
 }
@@ -184,6 +188,7 @@ def _assembled(mode: ReportedMode, values: _Values, columns: dict[str, "array[in
         Tools(*table("tools.", "digests", "first_results", "call_indexes", "call_slots")),
         ToolMarks(*table("tools.", "first_clearable", "first_spared")),
         Outputs(*table("outputs.", "indexes", "sizes", "argument_sizes")),
+        Repeats(*table("repeats.", "rows", "earlier", "call_indexes")),
     )
     ledger = Ledger(
         history,
@@ -202,7 +207,7 @@ def _holds_together(conversation: Conversation) -> bool:
     """Whether every index leads somewhere. State that fails this would fail each call until it expired."""
     history, ledger, fires = conversation.history, conversation.ledger, conversation.fires
     results, tools, length = history.results, history.tools, history.length
-    tables = (ledger.requests, results, tools, history.tool_marks, history.outputs)
+    tables = (ledger.requests, results, tools, history.tool_marks, history.outputs, history.repeats)
     return (
         all(table.is_whole() for table in tables)
         and len(fires.lengths) == len(fires.totals)
@@ -215,6 +220,8 @@ def _holds_together(conversation: Conversation) -> bool:
         and _rises(0, *ledger.requests.lengths, ledger.measured)
         and ledger.measured == max(ledger.requests.lengths, default=0)
         and _rises(*results.indexes, length - 1)
+        and _rises(*history.repeats.rows, len(results.indexes) - 1)
+        and max(history.repeats.call_indexes, default=-1) < length
         and _rises(*fires.totals, len(results.indexes))
         and max(results.tools, default=-1) < len(tools.digests)
         and max((*tools.first_results, *tools.call_indexes), default=-1) < length

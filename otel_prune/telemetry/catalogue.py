@@ -9,7 +9,7 @@ SCOPE = "otel_prune"
 
 class Attribute(NamedTuple):
     name: str
-    type: type[int | str | bool | tuple[str, ...]]
+    type: type[int | float | str | bool | tuple[str, ...]]
     meaning: str
     field: str = ""  # of Evaluation, if not the same as the name
 
@@ -36,8 +36,9 @@ REASONS = {
     "below_min_savings": "Clearing the candidates would save less than `min_savings`.",
     "below_payback": "The `auto` or `payback` policy waits until a fire is worth its cache rewrite.",
     "signed_reasoning": "It would have fired, but the model binds its thinking to the unedited history.",
+    "behind_kept_result": "Anthropic's server cannot clear past a result that must stay, such as a refusal.",
     "server_side_history": "The history is held by the provider, where we cannot edit it.",
-    "unsupported_request": "The messages are in a form that we do not know.",
+    "unsupported_request": "The messages are in a form that we do not know, or must not be edited.",
     "refused": "The server refused the edited request, so the caller's own was sent.",
     "error": "otel_prune, a `keep` predicate or an estimator raised. The log names it once.",
 }
@@ -56,7 +57,7 @@ ARMS = ("active", "holdout")
 OUTPUT_UNITS = 5  # what an output token counts as, in uncached input tokens, where no price says
 MAX_CLEARED_CALLS = 256  # named on one span
 TOOL = "gen_ai.tool.name"
-SCENARIOS = ("pruned", "unpruned")
+SCENARIOS = ("pruned", "unpruned", "compacted")
 DECADES = ("0", "1-9", "10-99", "100-999", "1000-9999", "10000+")
 BUCKETED = ("protected_start_index", "candidate_count", "estimated_savings")
 UNKNOWN, OTHER = "unknown", "other"  # a metric label that was not given; one past its cap
@@ -65,6 +66,7 @@ _PROVIDER = Attribute("gen_ai.provider.name", str, "The provider.", "provider")
 _MODEL = Attribute("gen_ai.request.model", str, "The model.", "model")
 AGENT = Attribute("gen_ai.agent.name", str, "As you or the host named it.", "agent")
 _CONVERSATION = Attribute("gen_ai.conversation.id", str, "When given; never invented.", "conversation_id")
+TENANT = Attribute("tenant", str, "As you named it.")
 _MODE = Attribute("mode", str, "`active`; or `shadow` or `holdout`, for what would have happened.")
 _SERVER = Attribute("server.address", str, "The host of the client's base URL.", "server_address")
 COMPACTED = Attribute(
@@ -94,6 +96,7 @@ _EVALUATION = (
     Attribute("policy", str, "`auto`, `threshold` or `payback`."),
     *IDENTITY,
     _CONVERSATION,
+    TENANT,
     _SERVER,
     Attribute("missed_calls", int, "Earlier calls that other workers took, if any. This is normal."),
     Attribute("task_group", int, "In a holdout: the task's group."),
@@ -120,13 +123,23 @@ POST_REQUEST_USAGE = (
     Attribute("prompt_tokens", int, "The prompt's size as the provider counted it."),
     Attribute("cache_read_tokens", int, "The part read from the prompt cache."),
     Attribute("cache_write_tokens", int, "The part written to it."),
+    Attribute("output_tokens", int, "The reply's."),
+    Attribute("total_cost", float, "USD billed, for input and output."),
+    Attribute("pruned_cost", float, "USD for input, with pruning."),
+    Attribute("unpruned_cost", float, "The same without."),
+    Attribute("compacted_cost", float, "The same without, by a host that compacts."),
 )
-POST_REQUEST_CONTEXT = (_CORRELATION, _HISTORY_LEN, *IDENTITY, _CONVERSATION, _SERVER)
+CACHE_MISS = (
+    Attribute("cache_miss", str, "Its cause, if there was one.", "cause"),
+    Attribute("cache_miss_tokens", int, "Sent before, and not read from the cache.", "tokens"),
+    Attribute("cache_miss_cost", float, "USD above a hit.", "cost"),
+)
+POST_REQUEST_CONTEXT = (_CORRELATION, _HISTORY_LEN, *IDENTITY, _CONVERSATION, TENANT, _SERVER)
 POST_REQUEST_SPAN = Span(
     "prune.post_request",
-    "A fired request's usage, when it arrives. Linked to the fire.",
+    "A call's usage and cost, when they arrive. Linked to its fire, if it had one.",
     (*POST_REQUEST_USAGE, *POST_REQUEST_CONTEXT),
-    (COMPACTED,),
+    (COMPACTED, *CACHE_MISS),
 )
 SPANS = (FIRE_SPAN, SKIP_SPAN, POST_REQUEST_SPAN)
 
@@ -192,7 +205,9 @@ CONTEXT = Instrument("prune.context", "histogram", "{token}", "The prompt's size
 TOKENS = Instrument(
     "prune.tokens", "counter", "{token}", "Input tokens billed, and those left out.", ("kind",)
 )
-COST = Instrument("prune.cost", "counter", "{USD}", "Input cost, for priced models.", ("scenario",))
+COST = Instrument(
+    "prune.cost", "counter", "{USD}", "Input cost, for priced models.", ("scenario", TENANT.name)
+)
 REFETCH = Instrument(
     "prune.refetch", "counter", "{call}", "Tool calls that repeat one whose result was cleared."
 )
@@ -234,6 +249,22 @@ PAST_LIMIT = Instrument(
     "Calls past the context limit if unpruned. They claim no saving.",
 )
 PROMPT_TOKENS = Instrument("prune.prompt.tokens", "counter", "{token}", "The prompt as sent.", ("part",))
+MISS_TOKENS = Instrument(
+    "prune.cache_miss.tokens", "counter", "{token}", "Sent before, and not read from the cache.", ("cause",)
+)
+MISS_COST = Instrument(
+    "prune.cache_miss.cost", "counter", "{USD}", "What those cost above a hit, for priced models.", ("cause",)
+)
+MISS_UNITS = Instrument(
+    "prune.cache_miss.units", "counter", "{token}", "The same in token units.", ("cause",)
+)
+LONG_CACHE = Instrument(
+    "prune.long_cache",
+    "counter",
+    "{token}",
+    "The token units that a longer-lived cache would have `saved` and `added`.",
+    ("kind",),
+)
 
 # A task may use several models, and whoever scores it knows none of them.
 _OF_TASK = (AGENT.name, _MODE.name)
@@ -267,7 +298,7 @@ IMPACT = (
 INSTRUMENTS = (
     *(FIRE, SKIP, EVALUATIONS, SAVINGS, CANDIDATE_COUNT, PROTECTED_START_INDEX, TAIL_TOKENS),
     *(CONTEXT, TOKENS, COST, REFETCH, DURATION, ERRORS, MISSED_CALLS, UNITS, TOOL_TOKENS),
-    *(PAST_LIMIT, PROMPT_TOKENS, SCORE, *IMPACT),
+    *(PAST_LIMIT, PROMPT_TOKENS, MISS_TOKENS, MISS_COST, MISS_UNITS, LONG_CACHE, SCORE, *IMPACT),
 )
 
 

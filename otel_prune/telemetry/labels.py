@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from otel_prune.base.locks import ForkSafeLock
 from otel_prune.base.reports import Evaluation
-from otel_prune.telemetry.catalogue import IDENTITY, OTHER, TOOL, UNKNOWN, Instrument
+from otel_prune.telemetry.catalogue import IDENTITY, OTHER, TENANT, TOOL, UNKNOWN, Instrument
 
 Labels = dict[str, str | int]
 Point = tuple[Instrument, float, Labels]
@@ -15,6 +15,8 @@ MAX_IDENTITIES = 48  # combinations of them
 MAX_DIMENSIONED_SERIES = 1000  # of `prune.fire` and `prune.skip` together
 MAX_TOOLS = 100
 MAX_TOOL_ROWS = 400  # combinations of a tool and an identity, each with a series for every kind
+MAX_TENANTS = 100
+MAX_TENANT_ROWS = 400  # combinations of a tenant and an identity, each with a series for every scenario
 MAX_THRESHOLDS = 8  # values of `min_savings`
 _MAX_LENGTH = 128
 
@@ -53,6 +55,8 @@ class LabelCaps:
         self._dimensioned: set[tuple[str | int, ...]] = set()
         self._tools = Names(MAX_TOOLS)
         self._tool_rows: set[tuple[str | int, ...]] = set()
+        self._tenants = Names(MAX_TENANTS)
+        self._tenant_rows: set[tuple[str | int, ...]] = set()
         self._thresholds: set[int] = set()
 
     def identity(self, evaluation: Evaluation) -> Labels:
@@ -71,6 +75,13 @@ class LabelCaps:
         labels = identity | {TOOL: self._tools.label(tool)}
         has_room = _has_room(self._tool_rows, tuple(labels.values()), MAX_TOOL_ROWS)
         return labels if has_room else identity | {TOOL: OTHER}
+
+    def with_tenant(self, identity: Labels, tenant: str | None) -> Labels:
+        if not tenant:
+            return identity
+        labels = identity | {TENANT.name: self._tenants.label(tenant)}
+        has_room = _has_room(self._tenant_rows, tuple(labels.values()), MAX_TENANT_ROWS)
+        return labels if has_room else identity | {TENANT.name: OTHER}
 
     def threshold(self, min_savings: int) -> Labels:
         """The `min_savings` label, for the first few values. An engine of the user's own may vary it."""

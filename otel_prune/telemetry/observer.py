@@ -60,14 +60,12 @@ class OpenTelemetryObserver:
         if not self._is_heard():
             return
         points, evaluation = self._outcome_points(outcome), outcome.evaluation
+        attributes = outcome_attributes(outcome)
         for sink in (*mirrors, self._sink):
             _measure(sink, points)
-            if evaluation.decision == "fire":
-                fire = sink.fire_spans.pop(evaluation, None)
-                links = [Link(fire)] if fire and fire.is_valid else None
-                sink.tracer.start_span(
-                    catalogue.POST_REQUEST_SPAN.name, attributes=outcome_attributes(outcome), links=links
-                ).end()
+            fire = sink.fire_spans.pop(evaluation, None) if evaluation.decision == "fire" else None
+            links = [Link(fire)] if fire and fire.is_valid else None
+            sink.tracer.start_span(catalogue.POST_REQUEST_SPAN.name, attributes=attributes, links=links).end()
         secure_report()
 
     def _is_heard(self) -> bool:
@@ -141,16 +139,25 @@ class OpenTelemetryObserver:
         for kind, count in zip(catalogue.TOKEN_KINDS, counts, strict=True):
             if count:
                 points.append((catalogue.TOKENS, count, identity | {"kind": kind}))
-        if outcome.pruned_cost is not None and outcome.unpruned_cost is not None:
+        payer = self._caps.with_tenant(identity, outcome.evaluation.tenant)
+        costs = outcome.pruned_cost, outcome.unpruned_cost, outcome.compacted_cost
+        units = outcome.pruned_units, outcome.unpruned_units, outcome.compacted_units
+        for scenario, cost, amount in zip(catalogue.SCENARIOS, costs, units, strict=True):
+            if cost is not None and None not in costs:
+                points.append((catalogue.COST, cost, payer | {"scenario": scenario}))
+            if any(units):
+                points.append((catalogue.UNITS, amount, identity | {"scenario": scenario}))
+        if miss := outcome.cache_miss:
+            by_cause = identity | {"cause": miss.cause}
             points += (
-                (catalogue.COST, outcome.pruned_cost, identity | {"scenario": "pruned"}),
-                (catalogue.COST, outcome.unpruned_cost, identity | {"scenario": "unpruned"}),
+                (catalogue.MISS_TOKENS, miss.tokens, by_cause),
+                (catalogue.MISS_UNITS, miss.units, by_cause),
             )
-        if outcome.pruned_units or outcome.unpruned_units:
-            points += (
-                (catalogue.UNITS, outcome.pruned_units, identity | {"scenario": "pruned"}),
-                (catalogue.UNITS, outcome.unpruned_units, identity | {"scenario": "unpruned"}),
-            )
+            if miss.cost is not None:
+                points.append((catalogue.MISS_COST, miss.cost, by_cause))
+        for kind, amount in outcome.long_cache._asdict().items() if outcome.long_cache else ():
+            if amount:
+                points.append((catalogue.LONG_CACHE, amount, identity | {"kind": kind}))
         if outcome.past_limit:
             points.append((catalogue.PAST_LIMIT, 1, identity))
         if outcome.prompt_parts:

@@ -27,6 +27,9 @@ def outcome_attributes(outcome: Outcome) -> _Attributes:
     usage = _fields(outcome, catalogue.POST_REQUEST_USAGE)
     if not outcome.prompt_tokens:  # unknown
         del usage["prompt_tokens"]
+    if miss := outcome.cache_miss:
+        figures = ((each.name, getattr(miss, each.field)) for each in catalogue.CACHE_MISS)
+        usage |= {name: value for name, value in figures if value is not None}
     return usage | context
 
 

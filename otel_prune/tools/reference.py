@@ -1,8 +1,12 @@
-"""Prints docs/telemetry.md from the catalogue."""
+"""Writes docs/telemetry.md from the catalogue, and docs/advice.md from the table of advice."""
 
+import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
 
+from otel_prune.base import advice
 from otel_prune.base.reports import TASK_GROUPS
 from otel_prune.telemetry import catalogue, labels
 
@@ -42,7 +46,7 @@ def _instruments(instruments: Iterable[catalogue.Instrument], shared: tuple[str,
     return "\n".join(lines)
 
 
-def page() -> str:
+def _telemetry_page() -> str:
     usual = (instrument for instrument in catalogue.INSTRUMENTS if instrument not in _OF_TASKS)
     return f"""\
 <!-- Made from otel_prune/telemetry/catalogue.py by `make generate`. -->
@@ -77,12 +81,14 @@ Instruments are counters unless marked. Points carry
 {_codes(each.name for each in catalogue.IDENTITY)}
 (`prune.errors` only `mode`). A missing name is `{catalogue.UNKNOWN}`.
 After {labels.MAX_VALUES} values of one,
-{labels.MAX_IDENTITIES} combinations or {labels.MAX_TOOLS} tools, new ones are `{catalogue.OTHER}`.
+{labels.MAX_IDENTITIES} combinations, {labels.MAX_TOOLS} tools or {labels.MAX_TENANTS} tenants,
+new ones are `{catalogue.OTHER}`.
 
 {_instruments(usual, catalogue.FIRE.dimensions)}
 
-`scenario` is `pruned` or `unpruned`. The net saving is `unpruned` less `pruned`, and can be negative. It is
-[modelled](decisions.md#how-savings-are-counted), against the same calls sent unpruned.
+`scenario` is `pruned`, `unpruned` or `compacted`. The [modelled](decisions.md#how-savings-are-counted) saving
+runs from `compacted` less `pruned` to `unpruned` less `pruned`, and can be negative. `cause` is
+[that of a miss](advice.md#cache-misses).
 
 - `kind` of `prune.tokens`: {_codes(catalogue.TOKEN_KINDS)}.
 - `kind` of `prune.tool.tokens`: `added` (a result, once), `omitted` (at each call that leaves it out),
@@ -120,5 +126,49 @@ observer.on_outcome(Outcome(evaluation=evaluation, prompt_tokens=12_000, omitted
 """
 
 
+def _rows(table: Mapping[Any, advice.Advice]) -> str:
+    return "\n".join(f"| `{name}` | {means} | {do} |" for name, (means, do) in table.items())
+
+
+def _advice_page() -> str:
+    skips = "\n".join(f"| `{reason}` | {do} |" for reason, do in advice.SKIPS.items())
+    return f"""\
+<!-- Made from otel_prune/base/advice.py by `make generate`. -->
+# What to do
+
+The log, the dashboards, the alerts, `watch` and replay give this same advice.
+
+## Cache misses
+
+A *miss* is the part of a prompt that had been sent before, and was not read from the provider's cache. New
+tokens are no miss. Each has a cause, in every mode, and a cost above a hit.
+
+| cause | means | do |
+|---|---|---|
+{_rows(advice.CACHE_MISSES)}
+
+If `prune.long_cache` shows more `saved` than `added`: {advice.LONG_CACHE.do}
+
+## Losses
+
+| kind | means | do |
+|---|---|---|
+{_rows(advice.LOSSES)}
+
+## Skips
+
+Any other [reason](telemetry.md#reason) is normal.
+
+| reason | do |
+|---|---|
+{skips}
+"""
+
+
+def pages() -> dict[str, str]:
+    return {"telemetry.md": _telemetry_page(), "advice.md": _advice_page()}
+
+
 if __name__ == "__main__":
-    print(page(), end="")
+    for name, text in pages().items():
+        (Path(sys.argv[1]) / name).write_text(text, encoding="utf-8")

@@ -132,6 +132,7 @@ class ApiRequest:
             tools=get("tools") or get("functions"),
             form=private_to(self.caller, self.api.form) if self.caller else self.api.form,
             base_url=self.base_url,
+            tenant=self._team,
         )
         call = with_settings(call, self.given)
         # LiteLLM hands these the request as we made it, without another dispatch.
@@ -157,6 +158,12 @@ class ApiRequest:
 
     def _metadata(self, name: str) -> Any:
         return next((metadata[name] for metadata in self._all_metadata if metadata.get(name)), None)
+
+    @property
+    def _team(self) -> str | None:
+        """The team of the proxy's key. The proxy takes these names out of what a caller sends."""
+        team = self._metadata("user_api_key_team_alias") or self._metadata("user_api_key_team_id")
+        return str(team) if team else None
 
     @property
     def _session_id(self) -> Any:

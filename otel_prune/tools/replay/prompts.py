@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from otel_prune.base.reports import PromptParts
-from otel_prune.formats.definitions import declared_tools, definitions_size
+from otel_prune.formats.definitions import declared_tools, definitions_text
 from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.sameness import form_of
 
@@ -32,7 +32,7 @@ class Prompts:
         form = form_of(opening)
         instruction_size = sum(form.weigh(each)[0] for each in opening if form.is_instruction(each))
         sizes = Counter(
-            {name: definitions_size(form, tool) for name, tool in declared_tools(conversation.tools)}
+            {name: len(definitions_text(tool)) for name, tool in declared_tools(conversation.tools)}
         )
         tokens_a_byte = min(  # over all its calls
             self.parts["instructions"] / max(1, instruction_size, sizes.total()),

@@ -179,3 +179,20 @@ def test_no_dump_of_the_settings_holds_the_password(url):
     assert config.store == config.model_copy().store == url
     with pytest.raises(ValueError, match="a dump hides this URL"):
         PruneConfig(**config.model_dump())
+
+
+def test_the_manifest_that_the_environment_names_is_read_by_any_pruner(tmp_path, monkeypatch):
+    (tmp_path / "code.toml").write_text('[compaction]\nprune_mode = "active"\nprune_min_savings = 7')
+    (tmp_path / "operator.toml").write_text('[compaction]\nprune_mode = "shadow"')
+    monkeypatch.setenv("OTEL_PRUNE_MANIFEST", str(tmp_path / "operator.toml"))
+    config = Pruner.from_manifest(tmp_path / "code.toml").config
+    assert (Pruner().config.mode, config.mode, config.min_savings) == ("shadow", "shadow", 7)
+
+
+@pytest.mark.parametrize(
+    "table", ["[compaction.agents.billing]", "[agents.billing.compaction]", "[[agents]]"]
+)
+def test_a_setting_in_another_table_is_an_error(tmp_path, table):
+    (path := tmp_path / "agent.toml").write_text(f'{table}\nprune_mode = "off"')
+    with pytest.raises(ConfigError, match=r"agents.*prune_mode belongs in the \[compaction\] table"):
+        Pruner.from_manifest(path)

@@ -70,7 +70,7 @@ def _refuse_settings_elsewhere(document: dict[str, Any], path: Path) -> None:
         for key, inner in value.items() if isinstance(value, dict) else ():
             where = f"{path}: {'.'.join((*names, key))}"
             if key == "prune_protected_turns":
-                raise ConfigError(f"{where} is not supported; {TURNS_ADVICE}")
+                raise ConfigError(f"{path}: {key} is not supported; {TURNS_ADVICE}")
             if key in _KEYS and names != ("compaction",):
                 raise ConfigError(
                     f"{where} belongs in the [compaction] table. For settings that differ by agent, "

@@ -81,13 +81,15 @@ class Decider:
             seen = min(seen, self._server_stop)
 
         def objection(candidates: int, savings: int) -> Reason | None:
+            if route not in ("client", "server"):
+                return "signed_reasoning"
             carried = max(fires.carried, savings) if is_retry else fires.carried + savings
             cache = None if is_too_long else self.cache
             if cache and not should_fire(
                 self.config, self._chance(cache, sizes, candidates, savings, carried)
             ):
                 return "below_payback"
-            return None if route in ("client", "server") else "signed_reasoning"
+            return None
 
         users, cleared = self.estimators, fires.cleared
         savings = users.savings and partial(users.savings, history.results.indexes, cleared)

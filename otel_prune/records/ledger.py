@@ -28,7 +28,7 @@ from otel_prune.records.table import Table, column, values_of
 
 DEFAULT_RATE = 1 / 3.5  # tokens a byte, until a conversation shows its own
 _PREAMBLE_UNIT = 16  # bytes; two bytes a call then follow changes of up to half a megabyte
-_DOUBLED_WITHIN, _TRUSTED_BYTES = 0.01, 4000
+_DOUBLED_WITHIN, _TRUSTED_BYTES, _SAMPLE_BYTES = 0.01, 4000, 40_000
 _MEASURED_ERROR = 0.03  # the usual relative error of a result's tokens, when we saw it arrive
 _MODELS_REMEMBERED = 4
 
@@ -273,7 +273,13 @@ class Ledger:
         self._add_request(sent, ByKind(rate, rate, rate, rate), DEFAULT_RATE)
 
     def _measure_step(self, sent: Measurement) -> None:
-        history, known = self.history, self.tokens[-1]
+        history = self.history
+        # While its results are a guess, the first single steps that we see stand for the first request.
+        is_sample = (
+            self.guess_ceiling
+            and self._bytes_seen < _SAMPLE_BYTES
+            and history.turns(self.measured, sent.length) == 1
+        )
         # The results of the first request that this one is the first to leave out.
         first = end = min(sent.cleared, self.last_requests[0].cleared if self.last_requests else 0)
         if self.guess_ceiling and sent.by_server is None:
@@ -290,7 +296,7 @@ class Ledger:
             fall = guessed - (step.growth - explained)
             self._guess_again(max(0.0, min(fall / guessed_size, MOST_RATE)), sent)
             self.guess_ceiling = 0.0
-        elif self.guess_ceiling and self._bytes_seen > _TRUSTED_BYTES and self.tokens[-1] > known:
+        elif is_sample and self._bytes_seen > _TRUSTED_BYTES:
             self._guess_again(min(self.rate, self.guess_ceiling), sent)
 
     def _guess_again(self, rate: float, sent: Measurement) -> None:

@@ -35,7 +35,7 @@ REASONS = {
     "no_candidates": "No result before the boundary can be cleared, or there is no usage yet.",
     "below_min_savings": "Clearing the candidates would save less than `min_savings`.",
     "below_payback": "The `auto` or `payback` policy waits until a fire is worth its cache rewrite.",
-    "signed_reasoning": "It would have fired, but the model binds its thinking to the unedited history.",
+    "signed_reasoning": "There is enough to clear, but the model binds its thinking to the unedited history.",
     "behind_kept_result": "Anthropic's server cannot clear past a result that must stay, such as a refusal.",
     "server_side_history": "The history is held by the provider, where we cannot edit it.",
     "unsupported_request": "The messages are in a form that we do not know, or must not be edited.",

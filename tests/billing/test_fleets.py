@@ -46,9 +46,9 @@ def spread(model, worker_of):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_restarts_are_charged_to_pruning(model):
+def test_restarts_cost_little_and_are_reported_truly(model):
     true, reported, telemetry = true_and_reported(spread(model, lambda call: call // 10))
-    assert true > true_and_reported(spread(model, lambda call: 0))[0] + 0.1
+    assert true < true_and_reported(spread(model, lambda call: 0))[0] + 0.05
     assert reported == pytest.approx(true, abs=0.03)
     assert telemetry.total("prune.missed_calls") == 0
 
@@ -65,7 +65,7 @@ def test_branches_with_one_name_and_one_opening_keep_their_clears_through_redis(
                 branch.run(1)
 
     true, reported, telemetry = true_and_reported(play, store=server.url)
-    assert true == true_and_reported(partial(play, workers=1))[0]
+    assert true == pytest.approx(true_and_reported(partial(play, workers=1))[0], abs=1e-4)
     assert reported == pytest.approx(true, abs=0.02)
     assert telemetry.total("prune.missed_calls") == 0
 

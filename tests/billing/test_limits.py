@@ -38,3 +38,27 @@ def test_past_the_limit_calls_are_counted_and_no_saving_is_claimed(mode, model, 
 )
 def test_a_request_that_asks_the_provider_to_compact_names_its_limit(asked, size):
     assert limit_of(None, 1_000_000, asked).tokens == size
+
+
+@pytest.mark.parametrize("settings", [{}, {"context_limit": 200_000}, {"mode": "shadow"}], ids=str)
+def test_past_100000_tokens_the_saving_is_a_range_unless_the_limit_is_known(settings):
+    outcomes = Outcomes()
+    Worker(Pruner(PruneConfig(**settings), observers=[outcomes]).session(), model="gpt-5.5").run(*[9000] * 20)
+    is_lower = [each.compacted_units < each.unpruned_units for each in outcomes]
+    assert is_lower == [each.compacted_cost < each.unpruned_cost for each in outcomes]
+    assert is_lower == [False] * 12 + [not settings] * 9
+
+
+@pytest.mark.parametrize("error", [None, ValueError("Out of memory: the prompt is too long")])
+def test_an_overflow_changes_no_other_conversations_figures(error):
+    def saving(has_overflowed):
+        outcomes = Outcomes()
+        pruner = Pruner(observers=[outcomes])
+        (failing := Worker(pruner.session("a"), model="gpt-5.5")).run(5000, 5000)
+        if has_overflowed:
+            failing.session.prepare(failing.history, model="gpt-5.5").record_overflow(error)
+        outcomes.clear()
+        Worker(pruner.session("b"), model="gpt-5.5").run(*[5000] * 12)
+        return outcomes.saving
+
+    assert saving(True) == saving(False) > 0

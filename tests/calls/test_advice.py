@@ -3,6 +3,7 @@
 import pytest
 
 from otel_prune import PruneConfig, Pruner
+from otel_prune.base.advice import LOSSES
 from otel_prune.testing import ScriptedProvider
 from tests.billing.test_baseline import Outcomes
 from tests.histories import say
@@ -12,8 +13,8 @@ from tests.loops import chat_loop, reads_for_ever
 @pytest.mark.parametrize(
     ("settings", "advice"),
     [
-        ({"protected_tokens": 30_000, "min_savings": 400}, ['prune_policy = "payback"']),
-        ({"protected_tokens": 30_000, "min_savings": 400, "policy": "threshold"}, ["Remove the policy"]),
+        ({"protected_tokens": 30_000, "min_savings": 400}, []),
+        ({"protected_tokens": 30_000, "min_savings": 400, "policy": "threshold"}, [LOSSES["active"].do]),
         ({"protected_tokens": 30_000, "min_savings": 400, "policy": "payback"}, []),
         ({"protected_tokens": 30_000, "min_savings": 400, "mode": "shadow"}, []),
         ({}, []),

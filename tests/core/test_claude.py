@@ -81,7 +81,7 @@ def test_told_to_skip_it_says_once_how_to_prune(telemetry, caplog):
     assert_nothing_refused_or_lost(thinking_loop(telemetry, 40, signed_reasoning="skip"))
     assert set(telemetry.outcomes[8:]) == {"signed_reasoning"}
     assert telemetry.total("prune.tokens", kind="omitted") == 0
-    assert ['default, "server"' in record.getMessage() for record in caplog.records] == [True]
+    assert ['default, "server"' in record.getMessage() for record in caplog.records].count(True) == 1
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_shadow_mode_promises_what_active_mode_then_costs():
 
 
 def test_a_model_that_binds_its_thinking_is_cleared_on_the_server_before_it_has_thought():
-    requests, _ = run("prod-chat", "claude-opus-5-5", calls=8)
+    requests, _ = run("prod-chat", "claude-opus-5-5", calls=8, tokens=5000)
     assert requests[-1].cleared_tool_uses > 0 and b"output cleared" not in requests[-1].content
 
 

@@ -111,3 +111,21 @@ def test_no_policy_waits_with_a_prompt_that_nears_the_limit(store):
         return max(count_tokens(request.messages) for request in task.requests)
 
     assert largest_prompt(context_limit=24_000) < 20_000 < 24_000 < largest_prompt()
+
+
+@pytest.mark.parametrize("turns_before", [0, 1, 5])
+def test_auto_fires_at_once_only_within_a_historys_first_four_calls(turns_before):
+    """The turns before are those that a trim or a summary has left."""
+    task = Worker(Pruner().session(), model="gpt-5.6-sol")
+    for turn in range(turns_before):
+        task.history += [say("assistant", f"Done {turn}."), say("user", "Go on.")]
+    cached = 0
+    for _ in range(4):
+        request = task.session.prepare(task.history, model=task.model)
+        tokens = count_tokens(request.messages)
+        request.record(
+            {"prompt_tokens": tokens, "cached_tokens": cached, "cache_write_tokens": tokens - cached}
+        )
+        cached = tokens
+        task.add(5000)
+    assert request.evaluation.reason == ("below_payback" if turns_before else None)

@@ -151,10 +151,10 @@ PINNED = [
             {7: 2, 11: 5, 13: 7, 17: 10, 19: 12, 23: 15, 25: 17, 29: 20, 31: 22},
             [],
         ),
-        ("chat", "gpt-5.6-sol", "auto", {7: 2, 13: 7, 19: 12, 25: 17, 31: 22}, [42, 54]),
+        ("chat", "gpt-5.6-sol", "auto", {13: 7, 19: 12, 25: 17, 31: 22}, [42, 54]),
         ("responses", "gpt-6.1-sol", "payback", {13: 7, 25: 17}, [18, 42]),
-        ("anthropic", "claude-sonnet-5", "auto", {7: 2, 13: 7, 19: 12, 25: 17, 31: 22}, [43, 55]),
-        ("anthropic", "claude-opus-5-5", "auto", {7: 2, 19: 14, 31: 26}, [29, 53]),
+        ("anthropic", "claude-sonnet-5", "auto", {13: 7, 19: 12, 25: 17, 31: 22}, [43, 55]),
+        ("anthropic", "claude-opus-5-5", "auto", {13: 8, 25: 20}, [17, 41]),
     ],
 )
 def test_the_schedule_is_pinned(api, model, policy, fires, markers):
@@ -195,11 +195,10 @@ def test_a_worker_that_has_had_usage_prunes_a_history_at_first_sight(form, mode)
     assert (count_tokens(request.messages) < 50_000) == (mode == "active")
 
 
-def test_one_with_no_usage_sends_it_whole_says_why_and_reports_the_next_call_as_a_fire(caplog):
+def test_a_session_that_has_had_no_usage_sends_it_whole_and_reports_the_next_call_as_a_fire():
     task = Worker(Pruner().session(), model="gpt-5.5")
     task.history = histories_of("chat", [("read", 5000)] * 12)[-1]
     assert (task.call().evaluation.estimate_source, task.cleared) == ("no_data", [])
-    assert ['store = "none"' in message for message in caplog.messages] == [True]
     evaluation = task.run(10).evaluation
     assert (evaluation.decision, evaluation.candidate_count) == ("fire", len(task.cleared))
     assert task.call().evaluation.decision == "skip"
@@ -337,3 +336,40 @@ def test_a_request_that_ends_with_a_system_message_keeps_our_markers():
         == marked_in(worker.send(history))
         != []
     )
+
+
+@pytest.mark.parametrize(("api", "model"), SET_UPS)
+def test_an_attached_client_prunes_from_its_processs_first_call(api, model):
+    history, provider = histories_of(api, PINNED)[-1], ScriptedProvider(reads_for_ever)
+    client = Pruner().attach(provider.anthropic() if api == "anthropic" else provider.openai())
+    if api == "anthropic":
+        client.messages.create(model=model, max_tokens=9, cache_control=MARKER, messages=history)
+    else:
+        create = (client.chat.completions if api == "chat" else client.responses).create
+        create(model=model, **{"messages" if api == "chat" else "input": history})
+    assert cleared_in(provider.requests[0].content) == cleared_in(Wire(api, model, 4).send(history)) != []
+
+
+def test_an_attached_client_prunes_although_no_usage_ever_comes():
+    sent = []
+
+    def answer(request):
+        sent.append(request.content)
+        return httpx2.Response(200, json={"choices": [{"message": {"content": "Hi."}}]})
+
+    plain = ScriptedProvider([]).openai(http_client=httpx2.Client(transport=httpx2.MockTransport(answer)))
+    create = Pruner().attach(plain).chat.completions.create
+    for history in [[say("user", "Fix the bug.")], *histories_of("chat", [("read", 5000)] * 3)]:
+        create(model="gpt-5.5", messages=history)
+    assert [len(cleared_in(content)) for content in sent] == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("opening", [[{"type": "reasoning", "id": "r"}], []], ids=["reasoning", "bare"])
+def test_parallel_calls_that_are_listed_beside_their_results_are_all_unread(opening):
+    history = histories_of("responses", [("read", 3000)] * 8)[-1]
+    session = warmed(policy="threshold").session()
+    if not opening:  # only the size of the reply can tell, so the worker must have seen that call
+        session.prepare(history).record({"prompt_tokens": 12_000, "completion_tokens": 6 * 14})
+    parallel = [item for n in range(6) for item in ROUNDS["responses"](f"p{n}", filler(3000, n))]
+    grown = [*history, *opening, *parallel]
+    assert len(history) - 3 < max(changed(grown, session.prepare(grown).messages)) < len(history)

@@ -6,6 +6,7 @@ import httpx2
 import pytest
 
 from otel_prune.testing import Reply, ScriptedProvider, filler
+from tests.histories import ROUNDS, say
 from tests.loops import Loop
 
 SIZES = [2000, 3, 2000, 2000, 8, 2000, 3]  # in tokens; those of a few bytes are never cleared
@@ -31,7 +32,7 @@ def run(telemetry, miscount=0):
     client = provider.anthropic().with_options(
         http_client=httpx2.Client(transport=httpx2.MockTransport(gateway))
     )
-    create = telemetry.pruner().attach(client).messages.create
+    create = telemetry.pruner(policy="threshold").attach(client).messages.create
     loop = Loop("anthropic", create, model="claude-opus-5-5", cache_control={"type": "ephemeral"})
     for call in range(40):
         loop.tokens = SIZES[call % len(SIZES)]
@@ -86,3 +87,16 @@ def test_a_persons_words_are_spared(telemetry, store, call, words, tool, cleared
         ["read"] if tool == "bash" else None
     )
     assert sum(span["candidate_count"] for span in telemetry.evaluations if "reason" not in span) == cleared
+
+
+def test_a_refusal_that_stops_the_servers_edge_is_given_as_the_reason(telemetry):
+    history, provider = [say("user", "Go.")], ScriptedProvider(script)
+    create = telemetry.pruner().attach(provider.anthropic()).messages.create
+    for call in range(10):
+        create(model="claude-opus-5-5", max_tokens=9, messages=history)
+        output = (
+            "The user rejected this call, and wants the tests run first." if call == 3 else filler(5000, call)
+        )
+        history += ROUNDS["anthropic"](f"c{call}", output)
+    assert telemetry.outcomes[3] == "fire"
+    assert telemetry.outcomes[-3:] == ["behind_kept_result"] * 3

@@ -33,6 +33,10 @@ class ChatHistory:
         """Chat has no place for thinking. As text, it weighs what it does on Claude."""
         return Reply(reply.thinking + reply.text, reply.calls)
 
+    @staticmethod
+    def tool_uses(response):
+        return response.choices[0].message.tool_calls or []
+
     def extend(self, response, step):
         turn = response.choices[0].message.to_dict(exclude_none=True)
         self.messages.append(turn)
@@ -40,6 +44,10 @@ class ChatHistory:
             self.messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
         if step.user:
             self.messages.append({"role": "user", "content": step.user})
+
+    def shorten(self, kept_steps, opening):
+        """Put one user message in place of all that precedes the last steps."""
+        self.messages[1 : start_of_last(kept_steps, self.messages)] = [{"role": "user", "content": opening}]
 
     @staticmethod
     def results(body):
@@ -68,6 +76,10 @@ class ClaudeHistory:
     def scripted(reply):
         return reply
 
+    @staticmethod
+    def tool_uses(response):
+        return [block for block in response.content if block.type == "tool_use"]
+
     def extend(self, response, step):
         turn = [block.to_dict(exclude_none=True) for block in response.content]
         ids = [block["id"] for block in turn if block["type"] == "tool_use"]
@@ -78,10 +90,22 @@ class ClaudeHistory:
         self.messages.append({"role": "assistant", "content": turn})
         self.messages.append({"role": "user", "content": answer or [{"type": "text", "text": step.user}]})
 
+    def shorten(self, kept_steps, opening):
+        """As on Chat. The thinking that stays was signed over what goes, so a host must drop it too."""
+        first = {"role": "user", "content": [{"type": "text", "text": opening}]}
+        self.messages[: start_of_last(kept_steps, self.messages)] = [first]
+        for message in self.messages:
+            message["content"] = [block for block in message["content"] if block["type"] != "thinking"]
+
     @staticmethod
     def results(body):
         blocks = (block for message in body["messages"] for block in message["content"])
         return [block for block in blocks if block["type"] == "tool_result"]
+
+
+def start_of_last(steps, messages):
+    turns = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    return turns[-steps] if steps else len(messages)
 
 
 class Model(NamedTuple):
@@ -95,6 +119,18 @@ class Model(NamedTuple):
 
     def price(self, calls):
         return sum(call.uncached + call.read * self.read + call.written * self.write for call in calls)
+
+
+MODELS = {
+    model.name: model
+    for model in (
+        Model("gpt-5.5", read=0.1, write=1, reads_any_prefix=True),
+        Model("gpt-5.6-sol", read=0.1, write=1.25),
+        Model("gpt-6.1-sol", read=0.05, write=1.25, same_cache_as="gpt-5.6-sol"),
+        Model("claude-sonnet-5", read=0.1, write=1.25),
+        Model("claude-opus-5-5", read=0.05, write=1.25),
+    )
+}
 
 
 class Call(NamedTuple):

@@ -1,6 +1,7 @@
 """Input cost as a share of not pruning, on generated agent runs against the scripted provider.
 
-Every bill comes from the provider's records, at its documented prices. No cache entry expires.
+Every bill comes from the provider's records, at its documented prices. The first part is by kind of work
+(`cost_by_work.py`). The rest of this is about the second, beside other pruners, where no cache entry expires.
 
 A peer's tuned setting is the cheapest of its grid on other seeds than those reported, among the settings
 that protect about as much as we do: a median of 7,200 tokens or more after the newest result that a fire
@@ -21,22 +22,13 @@ import statistics
 import sys
 from typing import NamedTuple
 
+from tests.benchmarks import cost_by_work
 from tests.benchmarks.agent_runs import generate
-from tests.benchmarks.billing import Fleet, Model, counts
+from tests.benchmarks.billing import MODELS, Fleet, counts
 from tests.benchmarks.cost_peers import PEERS, in_words, protected_by, schedule_of
 from tests.benchmarks.cost_tuning import print_grids
 
 SEEDS, TUNING_SEEDS = range(6), range(100, 108)
-MODELS = {
-    model.name: model
-    for model in (
-        Model("gpt-5.5", read=0.1, write=1, reads_any_prefix=True),
-        Model("gpt-5.6-sol", read=0.1, write=1.25),
-        Model("gpt-6.1-sol", read=0.05, write=1.25, same_cache_as="gpt-5.6-sol"),
-        Model("claude-sonnet-5", read=0.1, write=1.25),
-        Model("claude-opus-5-5", read=0.05, write=1.25),
-    )
-}
 DEFAULT_MODELS = ("gpt-5.5", "gpt-5.6-sol", "claude-sonnet-5")  # the other two would add half as long again
 ONE, SIXTEEN = "otel_prune, 1 worker", "otel_prune, 16 workers"
 
@@ -177,14 +169,18 @@ def main():
         "--model", choices=MODELS, action="append", help="in place of the default three; repeatable"
     )
     parser.add_argument("--tune", action="store_true", help="rank the peers' grids on the tuning seeds")
+    parser.add_argument("--only", choices=("peers", "work"), help="one of the two parts")
     options = parser.parse_args()
     models = [MODELS[name] for name in options.model or (MODELS if options.tune else DEFAULT_MODELS)]
     runs = [generate(seed) for seed in (TUNING_SEEDS if options.tune else SEEDS)]
     gc.freeze()  # or the collector walks three frameworks' modules again and again
-    print(f"Input cost as a share of not pruning: {len(runs)} runs, {sum(len(r.steps) for r in runs)} calls")
+    print("Input cost as a share of not pruning")
     if options.tune:
         return print_grids(models, runs, FAIR_PROTECTION)
-    missed = [f"{m.name}: {miss}" for m in models for miss in missed_targets(m, measure(m, runs))]
+    missed = cost_by_work.measure() if options.only != "peers" else []
+    if options.only != "work":
+        print(f"\nBeside other pruners: {len(runs)} runs, {sum(len(run.steps) for run in runs)} calls")
+        missed += (f"{m.name}: {miss}" for m in models for miss in missed_targets(m, measure(m, runs)))
     print("\nMissed:\n  " + "\n  ".join(missed) if missed else "\nAll cost targets met.")
     return 1 if missed else 0
 

@@ -1,0 +1,58 @@
+"""Will it pay? Input cost as a share of not pruning, for each kind of work, with default settings.
+
+Each cell is one worker's cost and then that of sixteen that share nothing, from the provider's own records.
+"""
+
+from typing import NamedTuple
+
+from tests.benchmarks.billing import MODELS
+from tests.benchmarks.deployments import Deployment, Work, compare
+
+MODEL_NAMES = ("gpt-5.5", "gpt-5.6-sol", "claude-sonnet-5", "claude-opus-5-5")
+FLEETS = (1, 16)
+NO_LOSS = 1.01
+MAY_OVERSTATE = 0.03
+
+
+class Kind(NamedTuple):
+    work: Work
+    at_most: float  # on any model and fleet
+
+
+CHAT = {"rounds": (1, 3), "result": 1500}
+KINDS = {
+    "long tasks": Kind(Work(conversations=2, rounds=(60, 80)), 0.85),
+    "short tasks": Kind(Work(conversations=12, rounds=(4, 18)), NO_LOSS),
+    "short chats": Kind(Work(conversations=10, turns=(2, 6), **CHAT), NO_LOSS),
+    "long chats": Kind(Work(conversations=2, turns=(22, 28), **CHAT), 0.85),
+    "long chats with pauses": Kind(Work(conversations=2, turns=(22, 28), pauses=0.3, **CHAT), 0.85),
+    "a host that trims": Kind(Work(conversations=2, turns=(22, 28), keeps_turns=7, **CHAT), NO_LOSS),
+    "a host that summarises": Kind(
+        Work(conversations=2, turns=(22, 28), summarises_after=6, **CHAT), NO_LOSS
+    ),
+    "a host that compacts": Kind(Work(rounds=(140, 140), compacts_at=100_000), 0.85),
+}
+
+
+def missed_targets(kind, result):
+    if result.cost > kind.at_most:
+        yield f"costs {result.cost:.3f}, which is over {kind.at_most}"
+    if result.overstated > MAY_OVERSTATE:
+        yield f"overstates its saving by {result.overstated:.3f}"
+
+
+def measure():
+    """Print the table, and return the missed targets in words."""
+    print(f"\n{'By kind of work: 1 worker / 16':32}", *(f"{name:>16}" for name in MODEL_NAMES), " at most")
+    missed = []
+    for name, kind in KINDS.items():
+        cells = []
+        for model in MODEL_NAMES:
+            results = {size: compare(Deployment(MODELS[model], kind.work, workers=size)) for size in FLEETS}
+            cells.append(" / ".join(f"{result.cost:.2f}" for result in results.values()))
+            for size, result in results.items():
+                missed += (
+                    f"{name}, {model}, fleet of {size}: {miss}" for miss in missed_targets(kind, result)
+                )
+        print(f"  {name:30}", *(f"{cell:>16}" for cell in cells), f"{kind.at_most:8.2f}", flush=True)
+    return missed

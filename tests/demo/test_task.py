@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from otel_prune import ConfigError
+from otel_prune.base.advice import LOSSES
 from otel_prune.base.extras import MissingExtraError, install_command
 from otel_prune.testing import ScriptedProvider
 from tests.demo.conftest import labels
@@ -46,8 +47,9 @@ def test_the_default_output_fits_a_first_screen_and_shows_a_saving(demo):
     assert {row[0] for row in rows(result.stdout)} >= {"fire", "skip no_candidates"}
     hidden, calls = (int(re.search(p, result.stdout)[1]) for p in (r"(\d+) more calls", r"(\d+) calls,"))
     assert hidden + len(rows(result.stdout)) == calls > 50
-    unpruned, pruned = map(float, re.findall(r"\$([\d.]+)", result.stdout))
-    assert pruned < unpruned
+    unpruned, pruned, least, most = map(float, re.findall(r"\$([\d.]+)", result.stdout))
+    assert re.search(r"The saving is from \$\S+ \(\d+%\) to \$", result.stdout)
+    assert 0 < least < most == pytest.approx(unpruned - pruned, abs=0.011)
     assert 5 < int(re.search(r"ended at call (\d+) would have lost money", result.stdout)[1]) < calls
 
 
@@ -63,6 +65,7 @@ def test_what_is_printed_is_what_was_sent_and_exported(demo, short_task, receive
     assert f"{sum(prompts) + omitted:,} input tokens -> {sum(prompts):,}" in result.stdout
     unpruned, pruned = (receiver.total("prune.cost", scenario=each) for each in ("unpruned", "pruned"))
     assert f"${unpruned:.2f} -> ${pruned:.2f}" in result.stdout
+    assert "The saving is from" not in result.stdout  # no host would compact so short a history
     (task,) = (span for span in receiver.spans if span.name == "invoke_agent reader")
     assert {span.parent_span_id for span in spans} == {task.span_id}
     assert receiver.services == {"otel-prune-demo"}
@@ -74,9 +77,10 @@ def test_calls_that_could_not_have_been_sent_whole_are_counted(demo, short_task)
 
 
 def test_a_task_that_loses_money_says_so(demo, short_task):
-    output = demo().stdout
+    output = demo(OTEL_PRUNE_POLICY="threshold").stdout
     assert re.search(r"modelled cost .*\(\+\d+%\)", output)
     assert "Pruning lost money here" in output
+    assert LOSSES["active"].do in " ".join(output.split())
 
 
 @pytest.mark.parametrize(
@@ -84,9 +88,10 @@ def test_a_task_that_loses_money_says_so(demo, short_task):
     [({"OTEL_PRUNE_MODE": "shadow"}, "Shadow mode"), ({"OTEL_PRUNE_HOLDOUT": "1"}, "held out")],
 )
 def test_a_task_that_is_sent_whole_shows_what_would_have_happened(demo, short_task, prompts, variable, why):
-    output = demo("--all", **variable).stdout
+    output = demo("--all", OTEL_PRUNE_POLICY="threshold", **variable).stdout
     assert why in " ".join(output.split())
     assert "would lose money" in output
+    assert LOSSES["shadow"].do in " ".join(output.split())
     assert [row[5] for row in rows(output)] == prompts == sorted(prompts)
     assert rows(output)[-1][6] < prompts[-1] - 4096
 

@@ -29,7 +29,8 @@ def test_the_figures_by_hand(watch):
         worker.report(cached, 0.0004)
     worker.send(watch.port)
     figures = watch.figures()["active", "triage"]._asdict()
-    assert figures.pop("dollars") == pytest.approx((4 * 0.045, 0.045 / 0.105))
+    assert [*figures.pop("dollars")] == [pytest.approx((4 * 0.045, 0.045 / 0.105))] * 2
+    assert not figures.pop("misses")
     assert not any(figures.pop("prompt_parts"))
     assert figures == pytest.approx(
         {
@@ -47,24 +48,25 @@ def test_the_figures_by_hand(watch):
     )
 
 
-def test_modes_are_never_added_together(watch):
+def test_modes_are_never_added_together_and_a_holdout_saves_nothing(watch):
     worker = Worker()
     for mode in ("holdout", "holdout", "holdout", "shadow", "shadow", "active"):
         worker.report(outcome(mode=mode))
     worker.send(watch.port)
     assert [
-        (f.mode, f.calls, f.dollars.amount, f.left_out, f.refetches) for f in watch.figures().values()
+        (f.mode, f.calls, f.dollars and f.dollars.high.amount, f.left_out, f.refetches)
+        for f in watch.figures().values()
     ] == [
         ("active", 1, pytest.approx(0.045), 9 / 21, 1),
         ("shadow", 2, pytest.approx(0.09), 9 / 12, None),
-        ("holdout", 3, pytest.approx(0.135), 9 / 12, None),
+        ("holdout", 3, None, 9 / 12, None),
     ]
 
 
 def test_a_priced_models_saving_does_not_hide_an_unpriced_ones_loss(watch):
     Worker().report(outcome()).report(outcome(model="local", is_priced=False)).send(watch.port)
     figures = watch.figures()["active", "triage"]
-    assert (figures.dollars.amount, figures.units) == (pytest.approx(0.045), (-21_000, -1))
+    assert (figures.dollars.high.amount, figures.units.high) == (pytest.approx(0.045), (-21_000, -1))
     assert ["unpriced", "-21k", "units", "-100%"] in map(str.split, watch.summary().splitlines())
 
 
@@ -78,7 +80,7 @@ def test_workers_that_interleave_resend_and_restart_are_each_counted_once(watch,
     first.send(watch.port)
     Worker(names[0]).report(OUTCOME).send(watch.port)
     assert calls(watch, "triage") == len(watch.tally.seen().decisions) == 6
-    assert watch.figures()["active", "triage"].dollars.amount == pytest.approx(6 * 0.045)
+    assert watch.figures()["active", "triage"].dollars.high.amount == pytest.approx(6 * 0.045)
 
 
 def test_a_restart_is_seen_without_start_times(watch):
@@ -107,7 +109,7 @@ def test_the_sdks_ways_of_counting_agree(watch, monkeypatch, setting, value, p50
         provider.force_flush()
     provider.shutdown()
     figures = watch.figures()["active", "triage"]
-    assert (figures.calls, figures.dollars.amount, figures.context_p50) == (3, pytest.approx(0.135), p50)
+    assert (figures.calls, figures.dollars.high.amount, figures.context_p50) == (3, pytest.approx(0.135), p50)
 
 
 def test_a_delta_that_is_sent_again_counts_once(watch):
@@ -179,5 +181,7 @@ def test_a_saving_names_its_baseline_and_the_calls_past_the_limit(watch):
 
 
 def test_a_tiny_saving_is_not_shown_as_zero(watch):
-    Worker().report(replace(OUTCOME, pruned_cost=3e-5, unpruned_cost=1.8e-5)).send(watch.port)
+    Worker().report(replace(OUTCOME, pruned_cost=3e-5, unpruned_cost=1.8e-5, compacted_cost=1.8e-5)).send(
+        watch.port
+    )
     assert " -$0.000012 " in watch.summary()

@@ -17,6 +17,7 @@ class MeasuredCall(NamedTuple):
 class TaskFigures(NamedTuple):
     calls: Sequence[MeasuredCall]
     unpruned_cost: float
+    compacted_cost: float  # unpruned too, but by a host that compacts
     pruned_cost: float
     last_call_behind: int  # the last one after which pruning had cost more than it saved; 0 if none
     past_limit_calls: int
@@ -38,6 +39,7 @@ def measure(calls: Iterable[object], recorder: Recorder) -> TaskFigures:
     return TaskFigures(
         [_call(each, *size) for each, size in zip(evaluations, sizes, strict=bool(evaluations))],
         unpruned_cost=_cost(points, "unpruned"),
+        compacted_cost=_cost(points, "compacted"),
         pruned_cost=_cost(points, "pruned"),
         last_call_behind=last_call_behind,
         past_limit_calls=round(_total(points, catalogue.PAST_LIMIT)),

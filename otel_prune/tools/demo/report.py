@@ -5,7 +5,9 @@ from textwrap import fill
 
 import typer
 
+from otel_prune.base.advice import LOSSES
 from otel_prune.tools.demo.figures import MeasuredCall, TaskFigures
+from otel_prune.tools.watch.columns import dollars
 
 WIDTH = 80
 _FIRST_CALLS, _LAST_CALLS = 9, 3
@@ -65,19 +67,27 @@ def _closing(figures: TaskFigures) -> list[str]:
     tokens, whole = sum(call.pruned_tokens for call in calls), sum(call.unpruned_tokens for call in calls)
     without, with_pruning = f"{whole:,} input tokens", f"{tokens:,} ({_change(tokens, whole)})"
     money = f"modelled cost ${whole_cost:.2f} -> ${cost:.2f} ({_change(cost, whole_cost)})"
+    low, high = sorted((figures.compacted_cost, whole_cost))
     lines = [
         f"{len(calls)} calls, {_fires(calls)}. Sending the whole history (modelled) -> pruning:",
         f"{without} -> {with_pruning}, {money if whole_cost else 'no price is known'}",
     ]
+    if (least := _saving(cost, low)) != (most := _saving(cost, high)):
+        lines.append(f"The saving is from {least} to {most}, since a host may compact.")
     if past := figures.past_limit_calls:
         lines.append(f"Calls past the context limit: {past}. No saving is claimed past it.")
-    if cost > whole_cost:
-        lost = "lost" if calls[0].evaluation.mode == "active" else "would lose"
-        verdict = f"Pruning {lost} money here: the cache rewrites cost more than the omitted tokens."
+    if cost > high:
+        lost, kind = ("lost", "active") if calls[0].evaluation.mode == "active" else ("would lose", "shadow")
+        verdict = f"Pruning {lost} money here. {LOSSES['active'].means} {LOSSES[kind].do}"
         lines.append(typer.style(fill(verdict, WIDTH), fg="red"))
     elif behind := figures.last_call_behind:
         lines.append(f"Fires rewrite the cache: a task that ended at call {behind} would have lost money.")
     return lines
+
+
+def _saving(cost: float, baseline: float) -> str:
+    share = 1 - cost / baseline if baseline else 0
+    return f"{dollars(baseline - cost)} ({share:z.0%})"
 
 
 def _fires(calls: Sequence[MeasuredCall]) -> str:

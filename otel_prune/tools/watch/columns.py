@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 from rich.cells import cell_len, set_cell_size
+from rich.console import Console
 from rich.text import Text
 
 from otel_prune.tools.terminal import plain
@@ -44,6 +45,10 @@ def table(
     return texts
 
 
+def wrapped(paragraphs: Sequence[str], width: int, style: str = "") -> list[Text]:
+    return [line for each in paragraphs for line in Text(plain(each), style).wrap(Console(), width)]
+
+
 def short(number: float | None) -> str:
     """Such as 950, 8.2k, 412k or 1.3M."""
     if number is None:
@@ -64,6 +69,14 @@ def percent(share: float | None) -> str:
 def dollars(amount: float, decimals: int = 2) -> str:
     size = f"{abs(amount):.{decimals}f}" if abs(amount) < 1000 else short(abs(amount))
     return f"{'-' if amount < 0 else ''}${size}"
+
+
+def costs(amounts: Sequence[float], *, is_priced: bool) -> list[str]:
+    """Dollars to the same decimals, or token units."""
+    if not is_priced:
+        return [f"{short(amount)} units" for amount in amounts]
+    decimals = decimals_for([round(amount, 9) for amount in amounts], 2)
+    return [dollars(amount, decimals) for amount in amounts]
 
 
 def decimals_for(numbers: Iterable[float], fewest: int) -> int:

@@ -1,9 +1,10 @@
 """The Overview dashboard's headline figures, for each agent in each mode. Modes are never added together."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from otel_prune.base.advice import CACHE_MISSES, LONG_CACHE, Advice
 from otel_prune.telemetry import catalogue
 from otel_prune.tools.watch.tally import MODES, Source, Totals
 
@@ -11,6 +12,24 @@ from otel_prune.tools.watch.tally import MODES, Source, Totals
 class Saving(NamedTuple):
     amount: float
     share: float  # of the input cost without pruning
+
+
+class SavingRange(NamedTuple):
+    """A modelled saving, against a host that compacts and one that does not. The ends may be the same."""
+
+    low: Saving
+    high: Saving
+
+
+class Miss(NamedTuple):
+    """The cache misses of one cause, on an agent's models that have a price or on those that have none."""
+
+    cause: str
+    tokens: float
+    amount: float  # above a hit: in dollars if priced, and else in token units
+    is_priced: bool
+    share: float | None  # of those models' input cost
+    advice: Advice
 
 
 class AgentFigures(NamedTuple):
@@ -21,8 +40,8 @@ class AgentFigures(NamedTuple):
     calls: float
     fire_rate: float | None
     left_out: float | None
-    dollars: Saving | None
-    units: Saving | None  # of the models without a price, so that the others cannot hide a loss
+    dollars: SavingRange | None
+    units: SavingRange | None  # of the models without a price, so that the others cannot hide a loss
     context_p50: float | None
     context_p95: float | None
     cache_hits: float | None
@@ -31,6 +50,7 @@ class AgentFigures(NamedTuple):
     past_limit: float  # calls
     sent_tokens: float
     prompt_parts: tuple[float, ...]  # their tokens, in the order of `catalogue.PROMPT_PARTS`
+    misses: tuple[Miss, ...]
 
 
 def by_agent(totals: Mapping[Source, Totals]) -> list[AgentFigures]:
@@ -48,6 +68,10 @@ def _figures(mode: str, agent: str, models: Sequence[Totals]) -> AgentFigures:
     billed = _sum(models, catalogue.TOKENS, "uncached", "cache_read", "cache_write")
     omitted = _sum(models, catalogue.TOKENS, "omitted")
     unpriced = [each for each in models if not _sum([each], catalogue.COST, *catalogue.SCENARIOS)]
+    priced = [each for each in models if _sum([each], catalogue.COST, *catalogue.SCENARIOS)]
+    # A held-out task is the yardstick. Nothing was saved on it, and nobody means to prune it.
+    may_save = mode != "holdout"
+    sent = "pruned" if is_active else "unpruned"
     return AgentFigures(
         mode,
         agent,
@@ -55,8 +79,8 @@ def _figures(mode: str, agent: str, models: Sequence[Totals]) -> AgentFigures:
         fire_rate=_share(_sum(models, catalogue.EVALUATIONS, "fire"), calls),
         # Outside active mode the omitted tokens were sent, so the billed ones already include them.
         left_out=_share(omitted, billed + omitted if is_active else billed),
-        dollars=_saving(models, catalogue.COST),
-        units=_saving(unpriced, catalogue.UNITS),
+        dollars=_saving(priced, catalogue.COST) if may_save else None,
+        units=_saving(unpriced, catalogue.UNITS) if may_save else None,
         context_p50=_quantile(models, catalogue.CONTEXT, 0.5),
         context_p95=_quantile(models, catalogue.CONTEXT, 0.95),
         cache_hits=_share(_sum(models, catalogue.TOKENS, "cache_read"), billed),
@@ -66,6 +90,7 @@ def _figures(mode: str, agent: str, models: Sequence[Totals]) -> AgentFigures:
         past_limit=_sum(models, catalogue.PAST_LIMIT, ""),
         sent_tokens=billed,
         prompt_parts=tuple(_sum(models, catalogue.PROMPT_TOKENS, part) for part in catalogue.PROMPT_PARTS),
+        misses=(*_misses(priced, sent, is_priced=True), *_misses(unpriced, sent, is_priced=False)),
     )
 
 
@@ -77,9 +102,23 @@ def _share(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def _saving(models: Sequence[Totals], instrument: catalogue.Instrument) -> Saving | None:
-    pruned, unpruned = _sum(models, instrument, "pruned"), _sum(models, instrument, "unpruned")
-    return Saving(unpruned - pruned, 1 - pruned / unpruned) if pruned and unpruned else None
+def _saving(models: Sequence[Totals], instrument: catalogue.Instrument) -> SavingRange | None:
+    pruned = _sum(models, instrument, "pruned")
+    baselines = sorted(_sum(models, instrument, scenario) for scenario in ("compacted", "unpruned"))
+    if not (pruned and all(baselines)):
+        return None
+    return SavingRange(*(Saving(baseline - pruned, 1 - pruned / baseline) for baseline in baselines))
+
+
+def _misses(models: Sequence[Totals], sent: str, *, is_priced: bool) -> Iterator[Miss]:
+    """`sent` is the scenario that was really billed."""
+    bill = _sum(models, catalogue.COST if is_priced else catalogue.UNITS, sent)
+    saved, added = (_sum(models, catalogue.LONG_CACHE, kind) for kind in ("saved", "added"))
+    for cause, usual in CACHE_MISSES.items():
+        if tokens := _sum(models, catalogue.MISS_TOKENS, cause):
+            amount = _sum(models, catalogue.MISS_COST if is_priced else catalogue.MISS_UNITS, cause)
+            advice = LONG_CACHE if cause == "expired" and saved > added else usual
+            yield Miss(cause, tokens, amount, is_priced, _share(amount, bill), advice)
 
 
 def _quantile(models: Sequence[Totals], histogram: catalogue.Instrument, quantile: float) -> float | None:

@@ -1,16 +1,18 @@
 """What is shown: the live screen, which fits the terminal, and the summary, which leaves nothing out."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 
-from rich.console import Console
 from rich.text import Text
 
+from otel_prune.base.advice import LOSSES
 from otel_prune.tools import impact
 from otel_prune.tools.terminal import plain
-from otel_prune.tools.watch.columns import ABSENT, Cell, counted, decimals_for, dollars, percent, short, table
-from otel_prune.tools.watch.figures import AgentFigures, Saving, by_agent
+from otel_prune.tools.watch.columns import ABSENT, Cell, costs, counted, percent, short, table, wrapped
+from otel_prune.tools.watch.figures import AgentFigures, SavingRange, by_agent
+from otel_prune.tools.watch.misses import miss_lines
 from otel_prune.tools.watch.otlp import ReceivedDecision
 from otel_prune.tools.watch.prompt import part_lines, unused_tool_lines
 from otel_prune.tools.watch.tally import MODES, Seen
@@ -28,6 +30,10 @@ _MODE_TITLES = {
     "holdout": "Held out: what it would have done",
 }
 _BASELINE = "Savings are modelled: input cost against the same calls, had they gone unpruned."
+_RANGE = "A range runs from a host that compacts its history to one that never does."
+# Every conversation loses just after a fire, so a small or young loss calls for no advice.
+_LEAST_LOSS, _LEAST_LOSING_CALLS = 0.05, 100
+_MANY_REFETCHES = 0.1  # for each call
 _CONTRADICTION = "The holdout measured the opposite. Go by it: it compares real bills."
 _FEWEST_DECISIONS, _SUMMARY_DECISIONS = 3, 10
 _FEWEST_TABLE_LINES = 4  # a title, two of headings, and a row
@@ -37,16 +43,13 @@ def live(seen: Seen, top: Text, advice: Sequence[str], width: int, height: int) 
     figures = by_agent(seen.totals)
     notes = _notes(seen, width)
     if not (figures or seen.decisions or seen.impact):
-        return _joined([top], _wrapped(_nothing_yet(seen), width), _wrapped(advice, width), notes)[:height]
+        return _joined([top], wrapped(_nothing_yet(seen), width), wrapped(advice, width), notes)[:height]
     holdout, baseline = _holdout(seen, width), _baseline(seen, figures, width)
     # The decisions get the room that is left. When that is too little, the tables above give some up.
     fewest = _decisions(seen.decisions[-_FEWEST_DECISIONS:], width)
     room = height - len(_joined(holdout, notes, fewest)) - len(baseline) - 2
     tables = _figures(figures, width, room)
-    prompt = _fitted(
-        [part_lines(figures, width), unused_tool_lines(seen.tools, figures, width)], room - len(tables)
-    )
-    tables = [*tables, *baseline, *prompt]
+    tables = [*tables, *baseline, *_fitted(_details(seen, figures, width), room - len(tables))]
     above = [top, *_joined(holdout, tables, notes)]
     room = max(height - len(above) - 3, 1)
     return _joined(above, _decisions(seen.decisions[-room:], width))[:height]
@@ -58,11 +61,16 @@ def summary(seen: Seen, width: int) -> str:
         _decisions(seen.decisions[-_SUMMARY_DECISIONS:], width),
         _holdout(seen, width),
         _figures(figures, width, sys.maxsize) + _baseline(seen, figures, width),
-        part_lines(figures, width),
-        unused_tool_lines(seen.tools, figures, width),
+        *_details(seen, figures, width),
     )
-    lines = _joined(lines or _wrapped(_nothing_yet(seen), width), _notes(seen, width))
+    lines = _joined(lines or wrapped(_nothing_yet(seen), width), _notes(seen, width))
     return "\n".join(line.plain.rstrip() for line in lines)
+
+
+def _details(seen: Seen, figures: Sequence[AgentFigures], width: int) -> list[list[Text]]:
+    """The tables of where the money goes, in the order in which they get room."""
+    unused_tools = unused_tool_lines(seen.tools, figures, width)
+    return [miss_lines(figures, width), part_lines(figures, width), unused_tools]
 
 
 def _fitted(tables: Sequence[Sequence[Text]], room: int) -> list[Text]:
@@ -74,7 +82,7 @@ def _fitted(tables: Sequence[Sequence[Text]], room: int) -> list[Text]:
     for each in tables:
         if each and (left := room - len(lines) - 2) >= _FEWEST_TABLE_LINES:
             lines += (Text(), *each[:left])
-    more = Text("... more on the prompt in a taller window or the summary", "dim")
+    more = Text("... more in a taller window or the summary", "dim")
     return [*lines, more] if whole and room > 0 else []
 
 
@@ -85,31 +93,28 @@ def _nothing_yet(seen: Seen) -> list[str]:
 
 
 def _figures(figures: Sequence[AgentFigures], width: int, most_lines: int) -> list[Text]:
-    rows = [(each.mode, row) for each in figures for row in _figure_rows(each)]
-    if not rows:
+    if not figures:
         return []
-    texts = table(_FIGURE_HEADINGS, [row for _, row in rows], width)
-    lines, last_mode = texts[: -len(rows)], None
-    for shown, ((mode, _), text) in enumerate(zip(rows, texts[-len(rows) :], strict=True)):
-        new = [text] if mode == last_mode else [Text(_MODE_TITLES[mode], "bold cyan"), text]
-        hidden = len(rows) - shown
-        if shown and len(lines) + len(new) + (hidden > 1) > most_lines:
+    by_figures = [list(_figure_rows(each)) for each in figures]
+    rows = [row for its_rows in by_figures for row in its_rows]
+    texts = table(_FIGURE_HEADINGS, rows, width)
+    lines, last_mode, hidden = texts[: -len(rows)], None, len(rows)
+    # An agent's rows are shown together or not at all, so that no range loses an end.
+    for each, its_rows in zip(figures, by_figures, strict=True):
+        title = [] if each.mode == last_mode else [Text(_MODE_TITLES[each.mode], "bold cyan")]
+        new, left = title + texts[-hidden:][: len(its_rows)], hidden - len(its_rows)
+        if last_mode and len(lines) + len(new) + (left > 0) > most_lines:
             return [
                 *lines,
                 Text(f"... {counted(hidden, 'more row')} in a taller window or the summary", "dim"),
             ]
-        lines, last_mode = lines + new, mode
+        lines, last_mode, hidden = lines + new, each.mode, left
     return lines
 
 
 def _figure_rows(each: AgentFigures) -> Iterator[list[Cell]]:
-    savings = []
-    if each.dollars:
-        decimals = decimals_for([round(each.dollars.amount, 9)], 2)
-        savings.append(_saving_cells(dollars(each.dollars.amount, decimals), each.dollars))
-    if each.units:
-        savings.append(_saving_cells(f"{short(each.units.amount)} units", each.units))
-    first, *others = savings or [[ABSENT, ABSENT]]
+    priced, unpriced = _savings(each)
+    first, *others = [*priced, *unpriced] or [[ABSENT, ABSENT]]
     context = ABSENT if each.context_p50 is None else f"{short(each.context_p50)}/{short(each.context_p95)}"
     overhead = ABSENT if each.overhead_p95 is None else f"{each.overhead_p95 * 1000:.1f} ms"
     calls = f"{each.calls:,.0f}" if each.calls < 100_000 else short(each.calls)
@@ -117,30 +122,57 @@ def _figure_rows(each: AgentFigures) -> Iterator[list[Cell]]:
         *(each.agent, calls, percent(each.fire_rate), percent(each.left_out), *first),
         *(context, percent(each.cache_hits), percent(each.refetches), overhead),
     ]
-    for saving in others:
-        yield [("  unpriced", "dim"), "", "", "", *saving, "", "", "", ""]
+    for number, saving in enumerate(others, 1):
+        yield [("  unpriced" if number == len(priced) else "", "dim"), "", "", "", *saving, "", "", "", ""]
 
 
-def _saving_cells(amount: str, saving: Saving) -> list[Cell]:
-    style = "red" if saving.amount < 0 else "green" if saving.amount > 0 else ""
-    return [(amount, style), (percent(saving.share), style)]
+def _savings(each: AgentFigures) -> tuple[list[list[Cell]], list[list[Cell]]]:
+    return _saving_cells(each.dollars, is_priced=True), _saving_cells(each.units, is_priced=False)
+
+
+def _saving_cells(saving: SavingRange | None, *, is_priced: bool) -> list[list[Cell]]:
+    """The amount and the share: in one row, or in one for each end where those read differently."""
+    if saving is None:
+        return []
+    low, high = costs([end.amount for end in saving], is_priced=is_priced)
+    ends = [(low, saving.low)] if low == high else [(f"from {low}", saving.low), (f"to {high}", saving.high)]
+    rows: list[list[Cell]] = []
+    for text, (amount, share) in ends:
+        style = "red" if amount < 0 else "green" if amount > 0 else ""
+        rows.append([(text, style), (percent(share), style)])
+    return rows
 
 
 def _baseline(seen: Seen, figures: Sequence[AgentFigures], width: int) -> list[Text]:
     """What the savings are compared with, and where that does not hold."""
     lines = [_BASELINE] if any(each.dollars or each.units for each in figures) else []
+    if any(len(cells) > 1 for each in figures for cells in _savings(each)):
+        lines.append(_RANGE)
     cost = impact.headlines(seen.impact)["cost"]
     of_holdout = (each for each in figures if each.mode == "active" and each.agent in seen.impact_agents)
     savings = (each.units if cost.figure is impact.UNITS else each.dollars for each in of_holdout)
-    modelled = sum(saving.amount for saving in savings if saving)
-    if (modelled < 0 and cost.verdict == "better") or (modelled > 0 and cost.is_harm_shown):
+    modelled = [saving for saving in savings if saving]
+    least, most = sum(each.low.amount for each in modelled), sum(each.high.amount for each in modelled)
+    if (most < 0 and cost.verdict == "better") or (least > 0 and cost.is_harm_shown):
         lines.append(_CONTRADICTION)
+    else:
+        lines += _loss_advice(figures, width)
     for mode in MODES:
         if past := [each for each in figures if each.mode == mode and each.past_limit]:
             calls = counted(sum(each.past_limit for each in past), f"{mode} call")
             agents = _named([each.agent for each in past], width)
             lines.append(f"{calls} of {agents} would not have fitted unpruned: no saving claimed.")
-    return _wrapped(lines, width, "dim")
+    return wrapped(lines, width, "dim")
+
+
+def _loss_advice(figures: Sequence[AgentFigures], width: int) -> Iterator[str]:
+    losers: defaultdict[str, list[str]] = defaultdict(list)
+    for each in figures:
+        best = [saving.high.share for saving in (each.dollars, each.units) if saving]
+        if each.calls >= _LEAST_LOSING_CALLS and min(best, default=0) < -_LEAST_LOSS:
+            losers["refetches" if (each.refetches or 0) > _MANY_REFETCHES else each.mode].append(each.agent)
+    for kind, agents in losers.items():
+        yield f"A loss for {_named(agents, width)}. {LOSSES[kind].means} {LOSSES[kind].do}"
 
 
 def _holdout(seen: Seen, width: int) -> list[Text]:
@@ -149,7 +181,7 @@ def _holdout(seen: Seen, width: int) -> list[Text]:
     lines = verdict_lines(seen.impact, width, seen.margin)
     if len(agents := seen.impact_agents) > 1:
         advice = f"This pools {_named(agents, width)}. If holdout shares differ, use --agent."
-        lines += _wrapped([advice], width, "dim")
+        lines += wrapped([advice], width, "dim")
     return lines
 
 
@@ -188,16 +220,12 @@ def _notes(seen: Seen, width: int) -> list[Text]:
         notes.append("There are too many metric series to follow, so totals may be too low.")
     if seen.refusals:
         notes.append(f"Refused {counted(seen.refusals, 'request')}. The last: {seen.last_refusal}.")
-    return _wrapped(notes, width, "yellow")
+    return wrapped(notes, width, "yellow")
 
 
 def _named(agents: Collection[str], width: int) -> str:
     names = Text(plain(", ".join(sorted(agents))))
     return names.plain if names.cell_len <= width // 4 else counted(len(agents), "agent")
-
-
-def _wrapped(paragraphs: Sequence[str], width: int, style: str = "") -> list[Text]:
-    return [line for each in paragraphs for line in Text(plain(each), style).wrap(Console(), width)]
 
 
 def _joined(*blocks: Sequence[Text]) -> list[Text]:

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from otel_prune.base.reports import TASK_GROUPS
+from otel_prune.base.advice import CACHE_MISSES
+from otel_prune.base.reports import TASK_GROUPS, LongCache
 from otel_prune.telemetry import catalogue
 from otel_prune.tools import impact
 from otel_prune.tools.watch.growth import Growth
@@ -28,6 +29,10 @@ _COUNTERS: dict[catalogue.Instrument, tuple[str, Collection[str]]] = {
     catalogue.REFETCH: ("", ()),
     catalogue.PAST_LIMIT: ("", ()),
     catalogue.PROMPT_TOKENS: ("part", catalogue.PROMPT_PARTS),
+    catalogue.MISS_TOKENS: ("cause", CACHE_MISSES),
+    catalogue.MISS_COST: ("cause", CACHE_MISSES),
+    catalogue.MISS_UNITS: ("cause", CACHE_MISSES),
+    catalogue.LONG_CACHE: ("kind", LongCache._fields),
 }
 _HISTOGRAMS = (catalogue.CONTEXT, catalogue.DURATION)
 _SHOWN = {

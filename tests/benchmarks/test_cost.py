@@ -3,11 +3,12 @@
 import pytest
 from langchain.agents.middleware import ContextEditingMiddleware, ModelRequest
 
-from tests.benchmarks import cost, cost_peers
+from tests.benchmarks import cost, cost_by_work, cost_peers
 from tests.benchmarks.agent_runs import generate
 from tests.benchmarks.billing import counts
 from tests.benchmarks.cost import MODELS, ONE, SIXTEEN, Score
 from tests.benchmarks.cost_tuning import estimated_counts
+from tests.benchmarks.deployments import Result
 
 RUN = generate(2, calls=20)
 BATCHES = {"max_tokens": 1, "keep_pairs": 3, "min_clear_tokens": 4000}
@@ -15,7 +16,7 @@ BATCHES = {"max_tokens": 1, "keep_pairs": 3, "min_clear_tokens": 4000}
 
 @pytest.mark.parametrize("name", ["gpt-5.5", "claude-opus-5-5"])
 def test_our_fires_and_bill_are_read_from_the_providers_records(name):
-    ours = cost.score_ours(MODELS[name], [RUN], workers=1)
+    ours = cost.score_ours(MODELS[name], [generate(2, calls=45)], workers=1)
 
     assert min(ours.protected) > cost.FAIR_PROTECTION
     assert ours.cost != 1
@@ -70,3 +71,19 @@ def test_each_target_can_be_missed(name, change, miss):
 
     assert not list(cost.missed_targets(model, scores))
     assert miss in "; ".join(cost.missed_targets(model, scores | {name: scores[name]._replace(**change)}))
+
+
+@pytest.mark.parametrize(
+    ("change", "miss"),
+    [
+        ({"attached": 90, "pruned": 90}, "costs 0.900"),
+        ({"unpruned": 104}, "overstates its saving by 0.040"),
+        ({"compacts": True, "compacted": 104}, "overstates its saving by 0.040"),
+    ],
+)
+def test_each_target_of_a_kind_of_work_can_be_missed(change, miss):
+    kind = cost_by_work.KINDS["long tasks"]
+    good = Result(100, 60, pruned=60, unpruned=100, compacted=90, fires=3, refetches=0, compacts=False)
+
+    assert not list(cost_by_work.missed_targets(kind, good))
+    assert miss in "; ".join(cost_by_work.missed_targets(kind, good._replace(**change)))

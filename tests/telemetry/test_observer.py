@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from otel_prune import Evaluation, OpenTelemetryObserver, Outcome
-from otel_prune.base.reports import ClearedCall, ToolTokens
-from otel_prune.telemetry import catalogue
+from otel_prune.base.reports import CacheMiss, ClearedCall, LongCache, ToolTokens
+from otel_prune.telemetry import catalogue, labels
 from tests.histories import Worker, count_tokens, say
-from tests.telemetry.reports import FIRE, SKIP, report_everything
+from tests.telemetry.reports import FIRE, OUTCOME, SKIP, report_everything
 
 IDENTITY = {
     "gen_ai.provider.name": "unknown",
@@ -15,6 +15,14 @@ IDENTITY = {
     "gen_ai.agent.name": "triage",
     "mode": "active",
 }
+MISSED = replace(
+    OUTCOME,
+    evaluation=replace(FIRE, tenant="acme"),
+    compacted_cost=0.08,
+    compacted_units=16_000,
+    cache_miss=CacheMiss("expired", 4000, 0.018, 3600),
+    long_cache=LongCache(saved=3600, added=900),
+)
 
 
 def fired_once(telemetry, **settings):
@@ -54,16 +62,75 @@ def test_a_span_is_a_child_of_the_current_one_and_has_ended_before_the_call(tele
     assert (skip.name, skip.parent.span_id) == ("prune.skip", turn.get_span_context().span_id)
 
 
-def test_post_request_is_linked_to_its_fire(telemetry):
+def test_every_call_with_usage_has_a_post_request_and_a_fires_is_linked_to_it(telemetry):
     task = fired_once(telemetry)
-    fire, post = telemetry.spans("prune.fire", "prune.post_request")
+    [fire], posts = telemetry.spans("prune.fire"), telemetry.spans("prune.post_request")
+    *of_skips, post = posts
+    assert [(span.links, span.attributes.get("correlation_id")) for span in of_skips] == [((), None)] * 3
     assert [link.context.span_id for link in post.links] == [fire.context.span_id]
     assert post.attributes["correlation_id"] == fire.attributes["correlation_id"]
-    assert post.attributes["prompt_tokens"] == count_tokens(task.requests[-1].messages)
+    assert [span.attributes["prompt_tokens"] for span in posts] == [
+        count_tokens(request.messages) for request in task.requests
+    ]
+    for scenario in catalogue.SCENARIOS:
+        on_spans = sum(span.attributes[f"{scenario}_cost"] for span in posts)
+        assert 0 < on_spans == pytest.approx(telemetry.total("prune.cost", scenario=scenario))
+
+
+def test_a_calls_costs_and_its_miss_are_on_its_span_and_in_the_metrics(telemetry):
+    OpenTelemetryObserver(**telemetry.providers).on_outcome(MISSED)
+    [span] = telemetry.spans()
+    assert (
+        span.attributes.items()
+        >= {
+            **{"tenant": "acme", "output_tokens": 100, "total_cost": 0.063},
+            **{"pruned_cost": 0.06, "unpruned_cost": 0.105, "compacted_cost": 0.08},
+            **{"cache_miss": "expired", "cache_miss_tokens": 4000, "cache_miss_cost": 0.018},
+        }.items()
+    )
+
+    def by(label, metric):
+        return {point.attributes[label]: point.value for point in telemetry.points(metric)}
+
+    assert by("scenario", "prune.cost") == {"pruned": 0.06, "unpruned": 0.105, "compacted": 0.08}
+    assert by("scenario", "prune.units") == {"pruned": 12_000, "unpruned": 21_000, "compacted": 16_000}
+    assert [by("cause", f"prune.cache_miss.{name}") for name in ("tokens", "cost", "units")] == [
+        {"expired": amount} for amount in (4000, 0.018, 3600)
+    ]
+    assert by("kind", "prune.long_cache") == {"saved": 3600, "added": 900}
+
+
+def test_a_model_without_a_price_has_its_miss_in_units_and_no_dollars(telemetry):
+    miss = CacheMiss("fire", 4000, None, 3600)
+    OpenTelemetryObserver(**telemetry.providers).on_outcome(
+        Outcome(evaluation=SKIP, prompt_tokens=9000, pruned_units=9000, cache_miss=miss)
+    )
+    assert not [name for name in (*telemetry.spans()[0].attributes, *telemetry.metrics()) if "cost" in name]
+    assert telemetry.total("prune.cache_miss.units", cause="fire") == 3600
+
+
+def test_tenants_make_a_bounded_number_of_series_and_lose_no_cost(telemetry):
+    observer, agents = OpenTelemetryObserver(**telemetry.providers), 7
+    for n in range(1500):
+        tenant = f"tenant-{n % 150}"
+        observer.on_outcome(replace(MISSED, evaluation=replace(SKIP, agent=f"a{n % agents}", tenant=tenant)))
+    points = telemetry.points("prune.cost", scenario="pruned")
+    assert len({point.attributes["tenant"] for point in points} - {"other"}) == labels.MAX_TENANTS
+    assert labels.MAX_TENANT_ROWS <= len(points) <= labels.MAX_TENANT_ROWS + agents
+    assert sum(point.value for point in points) == pytest.approx(1500 * 0.06)
+    metrics = telemetry.metrics().items()
+    assert [name for name, each in metrics if "tenant" in each.data.data_points[0].attributes] == [
+        "prune.cost"
+    ]
+    assert telemetry.spans()[-1].attributes["tenant"] == "tenant-149"
 
 
 def test_what_is_emitted_is_what_the_catalogue_lists(telemetry):
     report_everything(**telemetry.providers)
+    observer = OpenTelemetryObserver(**telemetry.providers)
+    observer.on_evaluation(replace(SKIP, tenant="acme"))
+    observer.on_evaluation(MISSED.evaluation)
+    observer.on_outcome(MISSED)
     for kind in catalogue.SPANS:
         emitted = {
             (key, type(value))

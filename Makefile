@@ -44,7 +44,7 @@ bench: .venv/.dev tools
 	$(BIN)/python -m tests.benchmarks.footprint
 	$(BIN)/python -m tests.benchmarks.speed
 
-bench-real: .venv/.dev real-server
+bench-real: .venv/.dev real-server .tools/smollm2.gguf
 	$(BIN)/python -m tests.real.benchmark
 
 generate: .venv/.dev
@@ -61,7 +61,7 @@ real-server: .tools/tiny.gguf
 	tests/obtain-tools llama-server
 
 # A failure does not stop make: without the model its tests skip, or fail under CI.
-.tools/tiny.gguf: tests/real/make_model.py requirements-model.txt | .venv/.uv
+.tools/%.gguf: tests/real/make_model.py requirements-model.txt | .venv/.uv
 	-$(BIN)/uv run --quiet --no-project --isolated --python $(BIN)/python \
 		--with-requirements requirements-model.txt tests/real/make_model.py $@
 

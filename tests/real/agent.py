@@ -30,11 +30,6 @@ class Call:
     def cached(self):
         return self.prompt - self.prefilled
 
-    @property
-    def reported_omitted(self):
-        """An outcome claims nothing for a prompt that could not have been sent whole."""
-        return (self.outcome.evaluation if self.outcome.past_limit else self.outcome).omitted_tokens
-
 
 class Agent:
     def __init__(self, server, api, *, model="tiny", stream=False, workers=1, **settings):
@@ -47,7 +42,8 @@ class Agent:
         if stream and api.name == "chat":  # or one call goes without, to show whether usage comes unasked
             self._options["stream_options"] = {"include_usage": True}
         self._cleared = set()
-        self._sent = self._outcome = None
+        self.sent = None  # the results as the last request carried them
+        self._outcome = None
         # A connection kept open would race with the server's short idle timeout.
         http = httpx2.Client(
             event_hooks={"response": [self._on_response]},
@@ -72,8 +68,8 @@ class Agent:
         if self._options["stream"]:
             list(reply)
 
-        cleared = {page for page, result in enumerate(self.results) if self._sent[page] != result}
-        whole, prompt = self.size(self.results), self.size(self._sent)
+        cleared = {page for page, result in enumerate(self.results) if self.sent[page] != result}
+        whole, prompt = self.size(self.results), self.size(self.sent)
         call = Call(
             number=len(self.calls) + 1,
             prompt=prompt,
@@ -98,7 +94,7 @@ class Agent:
             evaluation = call.outcome.evaluation
             lines.append(
                 f"{call.number:4}{call.prompt:8}{call.cached:8}{call.omitted:9}"
-                f"{call.reported_omitted:10}{call.tail:8}  {evaluation.reason or 'fire'}"
+                f"{call.outcome.omitted_tokens:10}{call.tail:8}  {evaluation.reason or 'fire'}"
             )
         if self.refusals:
             last = self.evaluations[-1]
@@ -118,6 +114,6 @@ class Agent:
     def _on_response(self, response):
         # A result that bears a cache marker is a list of one block.
         results = self.api.results(json.loads(response.request.content))
-        self._sent = [result if isinstance(result, str) else result[0]["text"] for result in results]
+        self.sent = [result if isinstance(result, str) else result[0]["text"] for result in results]
         if response.is_error:
             self.refusals.append(json.loads(response.read())["error"])

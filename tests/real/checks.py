@@ -10,9 +10,9 @@ LEAST_TAIL = 0.95 * PruneConfig().protected_tokens
 def assert_omitted_tokens_are_true(agent):
     assert any(call.omitted for call in agent.calls), f"nothing was left out\n{agent.report()}"
     wrong = [
-        f"call {call.number} reported {call.reported_omitted} for {call.omitted}"
+        f"call {call.number} reported {call.outcome.omitted_tokens} for {call.omitted}"
         for call in agent.calls
-        if abs(call.reported_omitted - call.omitted) > 0.05 * call.omitted
+        if abs(call.outcome.omitted_tokens - call.omitted) > 0.05 * call.omitted
     ]
     assert not wrong, f"omitted tokens are over 5% out: {'; '.join(wrong)}\n{agent.report()}"
 

@@ -8,20 +8,20 @@ from tests.real.server import serve
 
 
 def mixed(server, api):
-    return Agent(server, api).work(texts.mixed(14))
+    return Agent(server, api, policy="threshold").work(texts.mixed(14))
 
 
 def logs_then_python(server, api):
     """The logs teach a rate of tokens a byte that makes the Python look twice its size."""
     logs = [texts.logs(5200, seed) for seed in range(5)]
-    return Agent(server, api).work(
+    return Agent(server, api, policy="threshold").work(
         [*logs, texts.python(12_000, 0), texts.python(2000, 1), texts.python(2000, 2)]
     )
 
 
 def resumed_and_streamed(server, api):
     """No usage has shown the size of any one of the first results."""
-    agent = Agent(server, api, stream=True)
+    agent = Agent(server, api, stream=True, policy="threshold")
     pages = [texts.japanese(4500, seed) for seed in range(12)]
     agent.results = pages[:9]
     return agent.work([*pages[9:], texts.records(3000, 0), texts.python(1000, 0), texts.logs(1000, 0)])

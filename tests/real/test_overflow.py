@@ -28,9 +28,6 @@ def call_that_must_succeed(agent, *new_results):
 def assert_refused_once_and_right_since(agent):
     assert len(agent.refusals) == 1, f"expected one refusal in the whole task\n{agent.report()}"
     checks.assert_omitted_tokens_are_true(agent)
-    assert {
-        (call.outcome.past_limit, call.outcome.omitted_tokens) for call in agent.calls if call.omitted
-    } == {(True, 0)}
     checks.assert_every_fire_spared_the_tail(agent)
 
 
@@ -52,7 +49,7 @@ def test_133_tokens_too_long_with_4073_to_clear_is_cleared_and_resent(server, ap
 
 @pytest.mark.parametrize("text", [texts.records, texts.japanese], ids=["json", "japanese"])
 def test_a_resumed_history_of_twice_the_window_fits_on_the_retry(server, api, text):
-    agent, history = Agent(server, api), []
+    agent, history = Agent(server, api, policy="threshold"), []
     while agent.size(history) < 2 * WINDOW:
         history.append(text(3000, len(history)))
 

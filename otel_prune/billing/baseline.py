@@ -16,7 +16,6 @@ from otel_prune.providers.caches import LOOKBACK
 from otel_prune.providers.own_edits import ClearToolUses, compaction_size
 from otel_prune.providers.server_clearing import MOST_TINY_BYTES
 from otel_prune.records.ledger import Ledger
-from otel_prune.records.table import values_of
 
 # Hosts commonly compact by here whatever the window, and GPT's input costs twice as much above it.
 _DEFAULT_LIMIT = 272_000
@@ -54,13 +53,12 @@ def without_refetches(whole: Side, plan: Plan, ledger: Ledger) -> Side:
     """The prompt without the results that repeat a cleared one. It is empty if they are all that is new."""
     conversation, turn_end = plan.copy.conversation, plan.copy.request.turn_end
     history, size, read, new = conversation.history, whole.size, whole.read, 0
-    for row, earlier, asked_at in zip(*values_of(history.repeats), strict=True):
-        if earlier < plan.cleared and earlier < conversation.fires.cleared_at(asked_at):
-            index = history.results.indexes[row]
-            tokens = ledger.share(index, history.results.excess[row])
-            if index == asked_at + 1 and history.outputs.indexes.count(index) == 1:  # the call goes with it
-                tokens = ledger.tokens_before(index + 1) - ledger.tokens_before(asked_at)
-            size, read, new = size - tokens, read - tokens * (index < turn_end), new + (index >= turn_end)
+    for row, asked_at in conversation.refetches(plan.cleared):
+        index = history.results.indexes[row]
+        tokens = ledger.share(index, history.results.excess[row])
+        if index == asked_at + 1 and history.outputs.indexes.count(index) == 1:  # the call goes with it
+            tokens = ledger.tokens_before(index + 1) - ledger.tokens_before(asked_at)
+        size, read, new = size - tokens, read - tokens * (index < turn_end), new + (index >= turn_end)
     answers = history.outputs.indexes[bisect_left(history.outputs.indexes, turn_end) :]
     if new and new == len(answers) and answers[-1] == plan.length - 1:
         return Side(0, 0)

@@ -56,7 +56,7 @@ def _against_unpruned(
     if past_limit and limit.is_known and answer.size <= limit.tokens:
         other = after_compactions(other, limit.tokens, ledger, cached)
     bill = bill._replace(omitted=max(0, other.size - answer.size), past_limit=past_limit)
-    if omitted and ledger.history.repeats.rows:
+    if ledger.history.repeats.rows:
         other = without_refetches(other, plan, ledger)
     unpruned = compared(bill, first, other, tariff, is_pruned=True)
     if past_limit or is_unsure:

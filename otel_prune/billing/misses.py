@@ -7,6 +7,7 @@ from otel_prune.core.plan import Plan
 from otel_prune.core.recording import Answer
 from otel_prune.records.ledger import Ledger
 from otel_prune.records.request import FINGERPRINT_BYTES
+from otel_prune.records.steps import CAUTIOUS_RATE
 
 # Less than this many tokens is no miss: a prefix cache hits in steps, and a marker may stand before the end.
 _SLACK, _PREFIX_SLACK = 256, 1024
@@ -59,7 +60,10 @@ def _sent_before(plan: Plan, answer: Answer, ledger: Ledger) -> tuple[int, int]:
             if prints[index * FINGERPRINT_BYTES : (index + 1) * FINGERPRINT_BYTES] not in old:
                 new += ledger.tokens_before(index + 1) - ledger.tokens_before(index)
     # The new messages go by their size, and may be twice as dense. That matters only if much was read.
-    return size - new, new if answer.first_pass.cache_read > size / 4 else 0
+    old_size = request.preamble.outer + ledger.history.sizes[min(seen, ledger.history.length)]
+    if plan.copy.conversation.mode == "active":
+        old_size -= ledger.history.excess[min(plan.cleared, len(ledger.history.excess) - 1)]
+    return size - new, new if answer.first_pass.cache_read > old_size * CAUTIOUS_RATE / 2 else 0
 
 
 def _has_history_changed(plan: Plan) -> bool:

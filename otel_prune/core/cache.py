@@ -46,12 +46,19 @@ def previous_request(ledger: Ledger, model: int, seen: int) -> LastRequest | Non
     return LastRequest(model, length, last.cleared, last.omitted, last.at)
 
 
-def left_by(previous: LastRequest, ledger: Ledger, *, expired: bool) -> Cached:
+def left_by(previous: LastRequest, ledger: Ledger, *, expired: bool, was_missed: bool) -> Cached:
+    """A request that we missed is sized back from the latest, since no older one of ours says as much."""
+
+    def prompt(length: int) -> int:
+        return (
+            max(0, ledger.base + ledger.tokens_before(length)) if was_missed else ledger.prompt_up_to(length)
+        )
+
     history = ledger.history
-    whole = ledger.prompt_up_to(min(previous.length, history.length))
+    whole = prompt(min(previous.length, history.length))
     pruned = max(0, whole - previous.omitted)
     first_result = history.results.indexes[0] if history.results.indexes else previous.length
-    opening = min(ledger.prompt_up_to(min(first_result, ledger.requests.lengths[0])), pruned)
+    opening = min(prompt(min(first_result, ledger.requests.lengths[0])), pruned)
     return Cached(whole, pruned, opening, expired, previous.cleared, previous.omitted, previous.length)
 
 

@@ -12,7 +12,8 @@ from otel_prune.formats.weight import text_size
 from otel_prune.providers.server_clearing import MOST_TINY_BYTES
 from otel_prune.records.conversation import Conversation
 from otel_prune.records.history import History
-from otel_prune.records.request import Request
+from otel_prune.records.recognition import WorkingCopy
+from otel_prune.records.request import FINGERPRINT_BYTES, Request
 
 
 class Intake(NamedTuple):
@@ -38,7 +39,8 @@ def weigh_instructions(conversation: Conversation, request: Request) -> None:
             conversation.resize_message(index, size, is_in_preamble=index < request.preamble.messages)
 
 
-def take_in(conversation: Conversation, request: Request, clearing: Clearing, *, on_server: bool) -> Intake:
+def take_in(copy: WorkingCopy, clearing: Clearing, *, on_server: bool) -> Intake:
+    conversation, request = copy.conversation, copy.request
     history, form, is_rejected = conversation.history, request.form, request.info.is_rejected
     start, lacks_details = history.length, history.lacks_details
     _add_messages(conversation, request)
@@ -47,6 +49,7 @@ def take_in(conversation: Conversation, request: Request, clearing: Clearing, *,
     first = history.floor if lacks_details else max(start, history.floor)
     pairs = pair_results(form, request.messages, history.traits, first, history.length)
     smallest = smallest_cleared(conversation, form)
+    fetched_again = _refetched_before(copy.predecessor) if copy.predecessor and not start else set()
     for pair in pairs:
         index, result, call = pair.message_index, pair.result, pair.call
         if is_rejected and is_rejected(str(result.call_id)):
@@ -81,12 +84,11 @@ def take_in(conversation: Conversation, request: Request, clearing: Clearing, *,
         if call.by_program:  # its result never reaches the model
             history.resize(index, -min(size, history.sizes[index + 1] - history.sizes[index]))
         if excess and not (on_server and is_excluded(conversation, tool)):
-            if (
-                earlier
-                and pair.call_index >= 0
-                and _content_of(history, request, earlier[-1]) == result.content
-            ):
-                history.repeats.add_row(len(history.results.indexes), earlier[-1], pair.call_index)
+            row, has_call = len(history.results.indexes), pair.call_index >= 0
+            if has_call and fetched_again and (_fingerprint(history, index), result.slot) in fetched_again:
+                history.repeats.add_row(row, -1, pair.call_index)
+            elif has_call and earlier and _content_of(history, request, earlier[-1]) == result.content:
+                history.repeats.add_row(row, earlier[-1], pair.call_index)
             history.add_clearable(pair, tool, call_digest, excess)
     return Intake([pair for pair in pairs if pair.message_index >= start], repeats, refetches, keep_error)
 
@@ -103,6 +105,17 @@ def _add_messages(conversation: Conversation, request: Request) -> None:
             if history.signed_at is None and form.is_signed(message):
                 history.signed_at = index
         history.add_message(size, traits)
+
+
+def _refetched_before(uncut: Conversation) -> set[tuple[bytes, int]]:
+    """The results that were fetched again because of us, which stay our cost when the history is cut."""
+    history, results = uncut.history, uncut.history.results
+    rows = (row for row, _ in uncut.refetches(uncut.fires.cleared))
+    return {(_fingerprint(history, results.indexes[row]), results.slots[row]) for row in rows}
+
+
+def _fingerprint(history: History, index: int) -> bytes:
+    return history.fingerprints[index * FINGERPRINT_BYTES : (index + 1) * FINGERPRINT_BYTES]
 
 
 def _content_of(history: History, request: Request, row: int) -> object:

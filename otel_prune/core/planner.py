@@ -216,7 +216,7 @@ class Planner:
         return RequestMarkers(request, tariff.cache, may_add=may_add, on_server=route == "server")
 
     def _take_in(self, copy: WorkingCopy, route: Route) -> Intake:
-        intake = take_in(copy.conversation, copy.request, self._clearing, on_server=route == "server")
+        intake = take_in(copy, self._clearing, on_server=route == "server")
         if intake.keep_error:  # a result that `keep` fails on stays
             self._warnings.failure(_USERS_CODE, intake.keep_error)
         return intake

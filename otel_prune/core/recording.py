@@ -188,7 +188,7 @@ def _cached_before(plan: Plan, ledger: Ledger, ours: LastRequest | None, omitted
     if previous is None or not ledger.requests.lengths:
         return cache.Cached()
     expired = cache.has_expired(previous.at, plan.endpoint, plan.markers, plan.at)
-    return cache.left_by(previous, ledger, expired=expired)
+    return cache.left_by(previous, ledger, expired=expired, was_missed=plan.copy.gap is not None)
 
 
 def _surviving_read(
@@ -217,10 +217,7 @@ def _learn_of_the_cache(plan: Plan, answer: Answer, *, is_active: bool, is_overt
     answer.is_edited = is_edited = (
         answer.omitted != cached.omitted if is_exact else plan.cleared != cached.cleared
     )
-    # Where we cannot tell who caused a miss, it is charged to pruning.
-    new = max(0, usage.context - cached.pruned)
-    has_read_all = usage.cache_read > 0 and usage.context - usage.cache_read <= new * 1.5 + _COARSEST_STEP
-    is_unlike_others = plan.may_differ_from_others and not has_read_all
+    is_unlike_others = plan.may_differ_from_others and _fits_other_fires(plan, answer)
     answer.may_be_edited = answer.by_worker > 0 or (
         is_active and (is_edited or is_unlike_others or is_overtaken)
     )
@@ -239,6 +236,20 @@ def _learn_of_the_cache(plan: Plan, answer: Answer, *, is_active: bool, is_overt
     if answer.is_cached and is_fire and is_edited and not answer.by_worker:
         has_missed = usage.cache_read < answer.surviving_read * _HIT_SHARE
         endpoint.missed_fire_read = usage.cache_read if has_missed else None
+
+
+def _fits_other_fires(plan: Plan, answer: Answer) -> bool:
+    """Whether a miss is as it would be if the worker before had cleared other results than this one.
+
+    That leaves the opening in the cache, and for a whole request the whole ones before the first fire too.
+    """
+    usage, cached = answer.first_pass, answer.cached
+    new = max(0, usage.context - cached.pruned)
+    if usage.cache_read and usage.context - usage.cache_read <= new * 1.5 + _COARSEST_STEP:
+        return False  # no miss
+    if not plan.cleared:
+        return usage.cache_read > cached.opening + _COARSEST_STEP
+    return usage.cache_read > 0 or not answer.tariff.caches(round(cached.opening * _HIT_SHARE))
 
 
 def _first_pass(answer: Answer, documented_read: int) -> Usage:

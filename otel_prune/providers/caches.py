@@ -19,14 +19,15 @@ class Cache(NamedTuple):
     write: float
     long_write: float
     matches_prefix: bool  # any unchanged prefix hits. If not, only an entry that a marker wrote does
-    lifetime: float  # the seconds that an unused entry lasts
+    lifetime: float  # the seconds after which an unused entry is gone
     long_lifetime: float
     least_cached: int  # a smaller prompt may be too small to cache, so a miss on it shows nothing
     has_breakpoints: bool = False  # OpenAI's: one is implicit, and requests may add their own
     shortest_entry: int = 1024  # no shorter prefix is cached, by the vendor's docs
 
 
-_ANY = Cache(0.1, 1.0, 1.0, matches_prefix=True, lifetime=3600, long_lifetime=3600, least_cached=4096)
+_DAY = 24 * 3600  # a prefix cache promises only minutes, but OpenAI's and Google's may last this long
+_ANY = Cache(0.1, 1.0, 1.0, matches_prefix=True, lifetime=_DAY, long_lifetime=_DAY, least_cached=4096)
 _EARLY_GPT = _ANY._replace(least_cached=1024)
 GPT_CACHE = Cache(0.1, 1.25, 2.5, False, 1800, 12 * 3600, least_cached=1024, has_breakpoints=True)
 CLAUDE_CACHE = Cache(0.1, 1.25, 2.0, False, 300, 3600, least_cached=4096)

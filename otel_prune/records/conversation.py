@@ -10,6 +10,7 @@ from otel_prune.base.reports import ReportedMode
 from otel_prune.records.fires import Fires, Progress
 from otel_prune.records.history import History
 from otel_prune.records.ledger import Ledger
+from otel_prune.records.table import values_of
 
 
 @dataclass(slots=True)
@@ -40,6 +41,13 @@ class Conversation:
     def omitted(self) -> int:
         """The tokens of the results that are cleared."""
         return self.ledger.savings(0, self.fires.cleared)
+
+    def refetches(self, cleared: int) -> list[tuple[int, int]]:
+        """The rows that repeat one of the first `cleared` after that was cleared, and their calls' indexes."""
+        repeats = zip(*values_of(self.history.repeats), strict=True)
+        return [
+            (row, at) for row, earlier, at in repeats if earlier < min(cleared, self.fires.cleared_at(at))
+        ]
 
     def skip_to(self, turn_start: int) -> None:
         """Go on after calls that we did not see, which have answered the messages before this index."""

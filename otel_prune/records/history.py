@@ -59,7 +59,8 @@ class Repeats(Table):
     """One row for each of Results that is the same call's same answer again."""
 
     rows: "array[int]" = column("I")
-    earlier: "array[int]" = column("I")  # the row of its latest copy
+    # The row of its latest copy, or -1 if that was cleared before the worker cut the history.
+    earlier: "array[int]" = column("i")
     call_indexes: "array[int]" = column("I")  # of the message that called it
 
 

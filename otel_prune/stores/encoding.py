@@ -93,7 +93,7 @@ _COLUMNS = {
     "outputs.sizes": ("I", "history.outputs.sizes"),
     "outputs.argument_sizes": ("I", "history.outputs.argument_sizes"),
     "repeats.rows": ("I", "history.repeats.rows"),
-    "repeats.earlier": ("I", "history.repeats.earlier"),
+    "repeats.earlier": ("i", "history.repeats.earlier"),
     "repeats.call_indexes": ("I", "history.repeats.call_indexes"),
     "fires.lengths": ("I", "fires.lengths"),
     "fires.cleared": ("I", "fires.totals"),

@@ -26,7 +26,8 @@ def assert_reads_like_every_host(telemetry, provider, stored, caplog):
     assert stored == pages(CALLS)
     assert max(request.prompt_tokens for request in requests) < 15_000
     assert_records_exactly(telemetry, provider)
-    assert logged(caplog) == []
+    is_cached = any(request.cache_read_tokens for request in requests)
+    assert ["billed in full" in line for line in logged(caplog)] == ([] if is_cached else [True])
 
 
 def metered(provider):

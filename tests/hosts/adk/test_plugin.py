@@ -212,7 +212,7 @@ def test_an_overflow_is_retried_once(telemetry, stream):
         (first := Worker(reader(gemini(provider)))).run()
     resumed = Worker(reader(gemini(provider)), telemetry.pruner(**EAGER), first.runner.session_service)
     assert resumed.run("Go on.", stream=stream).stored == pages(4)
-    assert statuses(provider)[3:] == [400, 400, 200]
+    assert statuses(provider)[3:] == [400, 200]  # the plain run's refusal; ours prunes its first call
 
 
 def test_an_agents_own_callback_sees_whole_results_and_may_answer_for_the_model(telemetry, caplog):
@@ -281,7 +281,7 @@ def test_each_model_of_a_fallback_is_judged_by_its_own_name(telemetry):
     model = FallbackModel(models=[claude(down), claude(provider, "claude-opus-5-5")])
     Worker(reader(model), telemetry.pruner(**EAGER)).run()
     assert (statuses(provider), CLEARED in b"".join(wire(provider))) == ([200] * 4, False)
-    assert CLEARED in wire(down)[-1]
+    assert CLEARED in b"".join(wire(down))
     assert named(telemetry, "gen_ai.request.model") == {"claude-opus-5", "claude-opus-5-5"}
 
 

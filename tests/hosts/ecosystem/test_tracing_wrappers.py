@@ -12,6 +12,7 @@ from logfire.testing import TestExporter as Exporter
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from otel_prune import PruneConfig, Pruner
+from tests.clients.reading import assert_records_exactly
 from tests.integrations.hosts import CLEARED, EAGER, GPT, OPENING, Task, fires, pages, reading, sdk_loop
 
 HELLO = {"model": GPT, "messages": [{"role": "user", "content": OPENING}]}
@@ -64,13 +65,13 @@ def test_it_prunes_and_the_library_reports_as_without_us(telemetry, library, api
     def perform(attach):
         tracer, task = library(), Task(reading(4), None, api, stream)
         assert sdk_loop(task, attach(tracer.wrap(task.client()))) == pages(4)
-        return tracer.reported(), task.provider.requests
+        return tracer.reported(), task.provider
 
     without_us, _ = perform(lambda client: client)
-    with_us, requests = perform(telemetry.pruner(**EAGER).attach)
+    with_us, provider = perform(telemetry.pruner(**EAGER).attach)
     assert with_us == without_us != []
-    assert (fires(telemetry), requests[-1].content.count(CLEARED)) == ([3, 4], 2)
-    assert telemetry.total("prune.context") == sum(request.prompt_tokens for request in requests)
+    assert (fires(telemetry), provider.requests[-1].content.count(CLEARED)) == ([3, 4], 2)
+    assert_records_exactly(telemetry, provider)
 
 
 def test_an_async_client_keeps_them(telemetry, library):
@@ -105,4 +106,4 @@ def test_our_spans_reach_logfire_beside_its_own():
     tracer = Logfire()
     pruner = Pruner(PruneConfig(), tracer_provider=tracer.instance.config.get_tracer_provider())
     pruner.attach(tracer.wrap(reading(1).openai())).chat.completions.create(**HELLO)
-    assert [name.split()[0] for name in tracer.reported()] == ["prune.skip", "Chat"]
+    assert [name.split()[0] for name in tracer.reported()] == ["prune.skip", "Chat", "prune.post_request"]

@@ -23,4 +23,4 @@ async def report():
 async def authenticate(request, api_key):
     if api_key not in ("sk-alice", "sk-bob"):
         raise PermissionError("unknown key")
-    return UserAPIKeyAuth(api_key=api_key)
+    return UserAPIKeyAuth(api_key=api_key, team_alias="poets" if api_key == "sk-bob" else None)

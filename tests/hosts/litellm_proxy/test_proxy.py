@@ -125,6 +125,14 @@ def test_a_caller_can_name_itself_in_the_body(proxy, opening):
     assert (span["gen_ai.conversation.id"], span["gen_ai.agent.name"]) == ("poem", "critic")
 
 
+@pytest.mark.parametrize("api", PATHS)
+def test_the_tenant_is_the_keys_team_whatever_the_caller_says(proxy, opening, api):
+    claimed = {"user_api_key_team_alias": "critics"}
+    for key in ("sk-alice", "sk-bob"):
+        Worker(proxy, opening, api, key=key, metadata=claimed, litellm_metadata=claimed).run(1)
+    assert [span.get("tenant") for span in proxy.evaluations] == [None, "poets"]
+
+
 def test_a_trace_id_for_each_call_does_not_split_the_conversation(proxy, opening):
     worker = Worker(proxy, opening)
     for call in range(4):

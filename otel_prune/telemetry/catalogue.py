@@ -68,7 +68,7 @@ AGENT = Attribute("gen_ai.agent.name", str, "As you or the host named it.", "age
 _CONVERSATION = Attribute("gen_ai.conversation.id", str, "When given; never invented.", "conversation_id")
 TENANT = Attribute("tenant", str, "As you named it.")
 _MODE = Attribute("mode", str, "`active`; or `shadow` or `holdout`, for what would have happened.")
-_SERVER = Attribute("server.address", str, "The host of the client's base URL.", "server_address")
+_SERVER = Attribute("server.address", str, "The server in the client's base URL.", "server_address")
 COMPACTED = Attribute(
     "gen_ai.conversation.compacted",
     bool,

@@ -2,11 +2,13 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
 from otel_prune.base.config import ConfigError
 from otel_prune.base.extras import MissingExtraError
+from otel_prune.telemetry.sink import version
 from otel_prune.tools.cli.check import check
 from otel_prune.tools.cli.dashboards import dashboards
 from otel_prune.tools.cli.demo import demo
@@ -29,6 +31,18 @@ app.command(short_help="Check your endpoint's usage, caching and clearing.")(pro
 app.command(short_help="Print the settings in force and the installed hosts.")(check)
 app.command(short_help="Write out the Grafana dashboards and Prometheus alerts.")(dashboards)
 app.command(short_help="Show your workers' decisions and savings live.")(watch)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(version())
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the release.")] = False,
+) -> None: ...
 
 
 def main() -> None:

@@ -44,8 +44,10 @@ def test_the_default_output_fits_a_first_screen_and_shows_a_saving(demo):
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
     assert "The model is scripted" in result.stdout
-    assert {row[0] for row in rows(result.stdout)} >= {"fire", "skip no_candidates"}
-    hidden, calls = (int(re.search(p, result.stdout)[1]) for p in (r"(\d+) more calls", r"(\d+) calls,"))
+    assert {row[0] for row in rows(result.stdout)[:-3]} >= {"fire", "skip no_candidates"}
+    hidden, calls = (
+        sum(map(int, re.findall(p, result.stdout))) for p in (r"(\d+) more calls", r"(\d+) calls,")
+    )
     assert hidden + len(rows(result.stdout)) == calls > 50
     unpruned, pruned, least, most = map(float, re.findall(r"\$([\d.]+)", result.stdout))
     assert re.search(r"The saving is from \$\S+ \(\d+%\) to \$", result.stdout)

@@ -1,6 +1,7 @@
 """A task's figures as text, within 80 columns."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from textwrap import fill
 
 import typer
@@ -10,7 +11,7 @@ from otel_prune.tools.demo.figures import MeasuredCall, TaskFigures
 from otel_prune.tools.watch.columns import dollars
 
 WIDTH = 80
-_FIRST_CALLS, _LAST_CALLS = 9, 3
+_FIRST_CALLS, _LAST_CALLS = 6, 3
 _HEADINGS = ("call", "decision", "start", "tokens", "count", "savings", "unpruned", "pruned")
 _GROUPS = ("protected", "candidates", "context")  # each above two of the last six columns
 _GAP = "  "
@@ -37,12 +38,20 @@ def _table(calls: Sequence[MeasuredCall], every_call: bool) -> list[str]:
         typer.style(_line(row, widths), fg="green" if call.evaluation.decision == "fire" else None)
         for row, call in zip(rows, calls, strict=True)
     ]
-    if not every_call and len(hidden := calls[_FIRST_CALLS:-_LAST_CALLS]) > 1:
-        gap = f" ...{_GAP}{len(hidden)} more calls, {_fires(hidden)} (--all shows them)"
-        lines[_FIRST_CALLS:-_LAST_CALLS] = [typer.style(gap, dim=True)]
+    for gap in () if every_call else reversed(_gaps(calls)):
+        words = f" ...{_GAP}{len(calls[gap])} more calls, {_fires(calls[gap])} (--all shows them)"
+        lines[gap] = [typer.style(words, dim=True)]
     spans = [left + len(_GAP) + right for left, right in zip(widths[::2], widths[1::2], strict=True)]
     groups = (f" {group} ".center(span, "-") for group, span in zip(_GROUPS, spans[1:], strict=True))
     return [_GAP.join([" " * spans[0], *groups]), typer.style(_line(_HEADINGS, widths), bold=True), *lines]
+
+
+def _gaps(calls: Sequence[MeasuredCall]) -> list[slice]:
+    """The calls to leave out: all but the first, the last, and those around the first fire."""
+    fire = next((index for index, call in enumerate(calls) if call.evaluation.decision == "fire"), 0)
+    middle = groupby(range(_FIRST_CALLS, len(calls) - _LAST_CALLS), lambda index: abs(index - fire) > 1)
+    runs = (list(indexes) for is_hidden, indexes in middle if is_hidden)
+    return [slice(run[0], run[-1] + 1) for run in runs if len(run) > 1]
 
 
 def _cells(number: int, call: MeasuredCall) -> Sequence[str]:

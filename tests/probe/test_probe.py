@@ -12,6 +12,7 @@ from otel_prune.testing import ScriptedProvider
 from otel_prune.testing._provider.server import serving
 from otel_prune.testing._provider.wire import HttpResponse, json_response
 from otel_prune.tools.cli import app
+from otel_prune.tools.probe.task import recommended_api
 from tests.tools import free_port
 
 KEY = "sk-dummy-Zq7Lw2Xv9Rt4Yp1Nb6"
@@ -30,7 +31,7 @@ def keys(monkeypatch):
 def command(target, url, *flags, **options):
     model, api = target
     url += "" if api == "messages" else "/v1"
-    arguments = ["probe", "--model", model, "--api", api, "--base-url", url, *flags]
+    arguments = ["probe", "--model", model, *(["--api", api] if api else []), "--base-url", url, *flags]
     return CliRunner().invoke(app, arguments, catch_exceptions=False, **options)
 
 
@@ -293,6 +294,59 @@ def test_a_rate_limit_is_could_not_tell():
     assert result.exit_code == 3
     assert re.search("could not tell +pruning +Call 2 of the pruned run failed", result.stdout)
     assert result.stdout.endswith("Nothing to set, as far as we could tell.\n")
+
+
+@pytest.mark.parametrize(("target", "at"), [(OLD_GPT, 11), (OPUS, 11), (OLD_GPT, 14)])
+def test_a_passing_outage_is_not_blamed_on_a_change_of_ours(target, at, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # the SDK waits between its retries
+    provider = ScriptedProvider([])
+    provider.fail(500, after=at, times=3)
+    report = probe(target, provider=provider)
+
+    assert any(request.status == 500 for request in provider.requests)
+    assert not {"pruning", "markers", "server_clearing"} & set(checks(report, "problem")), report["findings"]
+    assert report["settings"] == {}
+
+
+TOOLS_NEED_RESPONSES = "Function tools with reasoning_effort are not supported here."
+
+
+def test_the_documented_command_runs_where_only_responses_takes_tools_with_reasoning():
+    gateway = refusing(400, lambda body: b'"messages"' in body, TOOLS_NEED_RESPONSES)
+    report = probe(("gpt-5.6", None), gateway)
+    assert (report["api"], report["exit_code"]) == ("responses", 0)
+
+    error = probe(("prod-chat", None), gateway)["error"]
+    assert error.count(TOOLS_NEED_RESPONSES) == 1
+    assert error.endswith("try --api responses or --api messages")
+
+
+@pytest.mark.parametrize("status", [400, 404, 405, 501])
+def test_a_gateway_without_responses_is_told_of_the_other_apis(status, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    error = probe(("gpt-5.6", None), refusing(status, lambda body: b'"input"' in body))["error"]
+
+    assert error.endswith("try --api chat or --api messages")
+
+
+@pytest.mark.parametrize(
+    ("api", "models"),
+    [
+        ("responses", ["gpt-6.1", "openai/gpt-5.6-terra", "o3", "ft:gpt-4.1:acme", "grok-4"]),
+        ("messages", ["claude-opus-5-5"]),
+        ("chat", ["gpt-oss-120b", "deepseek-v4", "olmo2", "prod-chat"]),
+    ],
+)
+def test_the_default_api_is_the_vendors(api, models):
+    assert set(map(recommended_api, models)) == {api}
+
+
+def test_the_first_refusal_is_not_lost_behind_that_of_the_new_name_for_the_replys_limit():
+    def gateway(request, forward):
+        message = "No tools here" if b'"max_tokens"' in request.content else "Unknown field"
+        return json_response({"error": {"message": message}}, 400)
+
+    assert re.search("No tools here.*Unknown field", probe(GPT, gateway)["error"])
 
 
 def test_a_model_that_takes_only_the_new_name_for_the_replys_limit():

@@ -25,7 +25,10 @@ def probe(
         str | None, typer.Option(metavar="URL", help="As your client has it. By default, the SDK's.")
     ] = None,
     api: Annotated[
-        ApiName | None, typer.Option(help="By default, messages for Claude and chat for other models.")
+        ApiName | None,
+        typer.Option(
+            help="Your worker's. By default, messages for Claude, responses for GPT and Grok, or chat."
+        ),
     ] = None,
     manifest: Annotated[
         list[Path] | None,
@@ -39,18 +42,16 @@ def probe(
     The key is the SDK's own: OPENAI_API_KEY, or ANTHROPIC_API_KEY for the Messages API.
     The exit code is 0 if all is well, 1 for a problem, 2 if it could not run, and 3 if it could not tell.
     """
-    from otel_prune.providers.claude import is_claude
     from otel_prune.tools.probe import report
     from otel_prune.tools.probe.endpoint import ProbedServer, ProbeError
     from otel_prune.tools.probe.findings import Findings
     from otel_prune.tools.probe.run import Probe
+    from otel_prune.tools.probe.task import recommended_api
 
     config = resolve(manifest or []).config
     logger.addHandler(quiet := logging.NullHandler())  # the findings say what its warnings would
     try:
-        with closing(
-            ProbedServer(api.value if api else "messages" if is_claude(model) else "chat", base_url)
-        ) as endpoint:
+        with closing(ProbedServer(api.value if api else recommended_api(model), base_url)) as endpoint:
             planned = Probe(endpoint, model, config)
             typer.echo(report.announcement(planned), err=True)
             if not (yes or _is_confirmed()):

@@ -2,11 +2,12 @@
 
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from otel_prune import Pruner
 from otel_prune.base.extras import require
+from otel_prune.providers.refusals import read_refusal
 from otel_prune.tools.probe.task import Api, Json
 from otel_prune.tools.terminal import plain
 
@@ -22,11 +23,11 @@ class ProbeError(Exception):
 
 
 class CallError(ProbeError):
-    """A call failed. `status` is None if no HTTP error came back."""
+    """A call failed. `is_invalid` if the endpoint objected to the request itself."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, *, is_invalid: bool = False) -> None:
         super().__init__(message)
-        self.status = status
+        self.is_invalid = is_invalid
 
 
 class Exchange(NamedTuple):
@@ -51,6 +52,7 @@ class ProbedServer:
         self._exchanges: list[Exchange] = []
         self._reply_limit = "max_output_tokens" if api == "responses" else "max_tokens"
         self._has_answered = False
+        self._first_refusal = ""  # of the request with the old name for the reply's limit
         self._client = self._new_client(base_url)
         self.base_url = str(self._client.base_url)
         url = urlsplit(self.base_url)
@@ -83,9 +85,9 @@ class ProbedServer:
             )
             if is_first_on_chat and error.status_code == 400:
                 # OpenAI's reasoning models take only the new name, and many other servers only the old.
-                self._reply_limit = "max_completion_tokens"
+                self._reply_limit, self._first_refusal = "max_completion_tokens", self._said(error)
                 return self.send(pruner, request, stream=stream)
-            raise CallError(self._explain(error), error.status_code) from None
+            raise CallError(self._explain(error), is_invalid=read_refusal(error).is_invalid) from None
         except Exception as error:  # a broken stream raises the HTTP library's own errors
             cause = self.quote(error.__cause__ or error)
             raise CallError(f"no usable answer came from {self.address}: {cause}") from None
@@ -134,13 +136,20 @@ class ProbedServer:
     def _explain(self, error: Any) -> str:
         if (status := error.status_code) == 401:  # its words often quote the key
             return f"{self.address} refused the key (401). Check {self._key_variable}"
+        said = self._said(error)
+        if not self._has_answered and self._first_refusal not in ("", said):
+            said = f"{self._first_refusal}. With max_completion_tokens for max_tokens: {said}"
+        others = " or ".join(f"--api {api}" for api in get_args(Api) if api != self.api)
+        other_api = f"This was --api {self.api}. If your worker uses another, try {others}"
         hint = {
             403: f"Check that {self._key_variable} may use this model",
-            404: "Check the model's name, --api and the base URL, which for OpenAI's APIs ends in /v1",
+            404: f"Check the model's name and the base URL, which for OpenAI's APIs ends in /v1. {other_api}",
             429: "The key is over its rate limit or its quota",
-        }.get(status)
-        said = self.quote(self._exchanges[-1].error or error.response.text)
+        }.get(status, "" if self._has_answered else other_api)
         return f"{self.address} answered {status}: {said}" + (f". {hint}" if hint else "")
+
+    def _said(self, error: Any) -> str:
+        return self.quote(self._exchanges[-1].error or error.response.text).rstrip(".")
 
     def _unless_secret(self, word: str) -> str:
         for secret in self._secrets:

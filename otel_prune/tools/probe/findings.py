@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from otel_prune import Outcome
 from otel_prune.providers.server_clearing import applied_edits
 from otel_prune.providers.usage import read_usage
-from otel_prune.tools.probe.endpoint import CallError
+from otel_prune.tools.probe.endpoint import CallError, Exchange
 from otel_prune.tools.probe.run import Observations, Probe, SentCall
 from otel_prune.tools.probe.task import Json
 
@@ -73,8 +73,8 @@ class Findings:
         if any(not call.outcome for call in (*self._seen.whole, *self._seen.pruned)):
             return Finding(
                 "problem",
-                "A response did not say how many tokens its prompt had. Without usage nothing is pruned. "
-                "Have the server or gateway pass it on.",
+                "A response did not say how many tokens its prompt had. Without usage an attached client "
+                "prunes by size alone, and reports no cost. Have the server or gateway pass it on.",
             )
         for call, outcome in zip(self._seen.whole, self._whole, strict=True):
             if outcome.prompt_tokens * _MOST_BYTES_A_TOKEN < (size := len(json.dumps(call.request))):
@@ -92,7 +92,7 @@ class Findings:
         if not call.outcome:
             return Finding(
                 "problem",
-                "A stream carries no usage, so a worker that only streams is never pruned. "
+                "A stream carries no usage, so streamed calls are pruned by size alone, and report no cost. "
                 "Have the server or gateway send it, or do not stream.",
             )
         tokens = call.outcome.prompt_tokens
@@ -271,15 +271,17 @@ class Findings:
 
     def _served_and_refused(self, has_change: Callable[[SentCall, Json], bool]) -> tuple[int, list[str]]:
         """How many calls were served with a change of ours, and the answer to each that had to go without."""
-        served, refusals = 0, []
+        served, refusals = 0, list[Exchange]()
         for call in self._seen.pruned:
             changed = [each for each in call.exchanges if has_change(call, each.request)]
             if has_change(call, call.served.request):
                 served += 1
             elif changed:
-                status, said = changed[-1].status, changed[-1].error
-                refusals.append(f"{status}: {self._probe.endpoint.quote(said)}" if said else str(status))
-        return served, refusals
+                refusals.append(changed[-1])
+        # A server's error says nothing of a change that the server took at another call.
+        refusals = [each for each in refusals if each.status < 500 or not served]
+        quote = self._probe.endpoint.quote
+        return served, [f"{e.status}: {quote(e.error)}" if e.error else str(e.status) for e in refusals]
 
     def _planned_and_cleared(self) -> Iterator[tuple[int, int]]:
         evaluations = (call.evaluation for call in self._seen.pruned)
@@ -308,5 +310,4 @@ def _has_any_change(call: SentCall, sent: Json) -> bool:
 
 def _failure(what: str, error: CallError | None) -> Finding:
     """The finding for a failed call. A rate limit, a timeout or an outage says nothing of the request."""
-    is_refusal = error and error.status not in (None, 408, 429, 503, 504, 529)
-    return Finding("problem" if is_refusal else "could_not_tell", f"{what} failed: {error}.")
+    return Finding("problem" if error and error.is_invalid else "could_not_tell", f"{what} failed: {error}.")

@@ -93,10 +93,7 @@ class Probe:
             if not seen.whole[-1].outcome:
                 return seen  # nothing more can be learnt, so nothing more is spent
         try:
-            never_fires = self._pruner(mode="active", min_savings=10**9)
-            # A worker asks like this from its second stream on, if the first had no usage.
-            asking = {"stream_options": {"include_usage": True}} if self.endpoint.api == "chat" else {}
-            seen.streamed = self._call(never_fires, seen.whole[-1].request | asking, stream=True)
+            seen.streamed = self._stream(seen.whole[-1].request)
         except CallError as error:
             seen.streamed = error
         task = MadeUpTask(self.endpoint.api, self.model)
@@ -106,6 +103,19 @@ class Probe:
         except CallError as error:
             seen.pruned_error = error
         return seen
+
+    def _stream(self, request: Json) -> SentCall:
+        """A worker asks Chat Completions for a stream's usage, and goes without if that is refused."""
+        never_fires = self._pruner(mode="active", min_savings=10**9)
+        if self.endpoint.api == "chat":
+            try:
+                return self._call(
+                    never_fires, request | {"stream_options": {"include_usage": True}}, stream=True
+                )
+            except CallError as error:
+                if not error.is_invalid:
+                    raise
+        return self._call(never_fires, request, stream=True)
 
     def _call(self, pruner: Pruner, request: Json, *, stream: bool = False) -> SentCall:
         if self._tokens_spent + _most_tokens(request) > self.budget.input_tokens:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import secrets
 from typing import Any, Literal, NamedTuple
 
@@ -28,8 +29,15 @@ _TOOLS = {
 }
 _SCHEMA = {"type": "object", "properties": {"page": {"type": "integer"}}, "required": ["page"]}
 _MARKER = {"cache_control": {"type": "ephemeral"}}
+# OpenAI's hosted models, and xAI's. From GPT-5.6, Chat Completions refuses tools with reasoning.
+_ON_RESPONSES = re.compile(r"gpt-?\d|codex|grok|(?<![a-z\d])o\d(?![a-z\d])", re.IGNORECASE)
 _PLACES = ("north", "south", "east", "west", "river", "hill", "market", "city")
 _GOODS = ("tea", "rice", "salt", "wood", "paper", "glass", "oil", "bread")
+
+
+def recommended_api(model: str) -> Api:
+    """The one that the model's vendor recommends, or else the one that most servers have."""
+    return "messages" if is_claude(model) else "responses" if _ON_RESPONSES.search(model) else "chat"
 
 
 class _ToolUse(NamedTuple):

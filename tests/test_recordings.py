@@ -2,11 +2,15 @@ import gzip
 import json
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import httpx2
 import openai
 import pytest
+
+from otel_prune.providers.usage import read_usage
+from tests.replay.samples import read_bytes
 
 
 @pytest.mark.parametrize("policy", ["threshold", "payback"])
@@ -49,18 +53,46 @@ def test_an_attached_client_gives_one_span_for_each_recorded_call(recordings, te
     assert set(telemetry.outcomes) == {"fire", "no_candidates", "below_min_savings", "below_payback"}
 
 
+def replay_json(*paths):
+    command = [sys.executable, "-c", "from otel_prune.tools.cli import main; main()", "replay", "--json"]
+    return json.loads(subprocess.run([*command, *paths], capture_output=True, check=True).stdout)
+
+
+def missed_by_usage(conversation):
+    """The tokens that two prompts in a row can share and the second did not read: at least, and at most.
+
+    A cache hits in steps, and holds no short prompt. After a compaction usage cannot tell what is new.
+    """
+    usages = list(filter(None, (read_usage(call.usage) for call in conversation.own_calls())))
+    shared = [(min(before.context, after.context), after) for before, after in pairwise(usages)]
+    gaps = [(size, max(0, size - usage.cache_read)) for size, usage in shared]
+    first = usages[0].context - usages[0].cache_read if usages and conversation.part > 1 else 0
+    least = sum(gap for size, gap in gaps if size >= 4096 and gap > 1024)
+    return least, first + sum(gap for _, gap in gaps if gap > 256)
+
+
+def test_the_causes_add_up_to_the_misses_in_the_usage(recordings):
+    folders = [folder for name in ("transcripts", "transcripts-gz") if (folder := recordings / name).is_dir()]
+    report, total = replay_json(*folders), 0
+    read = {
+        file: read_bytes(Path(file).read_bytes())[0] for file in {c["file"] for c in report["conversations"]}
+    }
+    for each in report["conversations"]:
+        (recorded,) = (c for c in read[each["file"]] if (c.thread, c.part) == (each["thread"], each["part"]))
+        least, most = missed_by_usage(recorded)
+        # Where a prompt shrank, usage alone takes its new messages for old ones.
+        named = sum(missed["tokens"] for missed in each["cache_misses"].values())
+        assert 0.98 * least <= named <= most, each["file"]
+        total += least
+    named = sum(missed["tokens"] for missed in report["cache_misses"].values())
+    assert named == pytest.approx(total, rel=0.02)
+    assert {"expired", "not_cached"} < report["cache_misses"].keys()
+
+
 def test_each_packed_transcript_replays_with_its_recorded_calls_and_tokens(recordings):
     if not (folder := recordings / "transcripts-gz").is_dir():
         pytest.skip("../shared/transcripts-gz is not beside this checkout")
-    command = [
-        sys.executable,
-        "-c",
-        "from otel_prune.tools.cli import main; main()",
-        "replay",
-        "--json",
-        folder,
-    ]
-    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    report = replay_json(folder)
     first = {}
     for each in report["conversations"]:
         file = Path(each["file"]).relative_to(folder).as_posix().removesuffix(".gz")

@@ -20,7 +20,7 @@ def saved_run(name, calls, *, cached=True, **options):
 
 
 def loser(name, **options):
-    """It fires once, at its last call, and so pays for a rewrite that nothing earns back."""
+    """Under `threshold` it fires once, at its last call, and pays for a rewrite that nothing earns back."""
     return saved_run(name, 6, **options)
 
 

@@ -15,7 +15,7 @@ from tests.replay.runs import UNPRICED_MODEL, loser, partly_priced, saved_run, s
 from tests.replay.samples import BINDING_MODEL, PRICED_MODEL, chat_run, claude_prompt, claude_run, save
 
 
-def test_the_losers_are_counted_and_named_worst_first(replay, replay_json):
+def test_the_losers_are_counted_and_named_worst_first(replay, replay_json, threshold):
     runs = [saver("saves"), loser("cheap", model="claude-haiku-4-5"), loser("dear"), saved_run("idle", 2)]
     report = replay_json(*runs)
     assert [each["losing_conversations"] for each in report["conversations"]] == [0, 1, 1, 0]
@@ -28,7 +28,7 @@ def test_a_run_with_prices_and_usage_is_no_estimate(replay):
     output = words(replay(saver("run")).stdout)
     assert "Cost is modelled from list prices and the recorded usage," in output
     assert "A fire is a call at which" in output
-    assert not re.search("stimate|assum|~", output)
+    assert not re.search(r"stimate|assum|~|est\. ", output)
 
 
 @pytest.mark.parametrize("lacking", ["price", "usage", "both"])
@@ -52,7 +52,7 @@ def test_without_prices_or_usage_the_verdict_is_an_estimate_with_its_rates(
     assert report["assumed_cache_rates"] == [{"read": 0.07, "write": 1.3}]
 
 
-def test_the_rates_that_are_named_are_those_that_were_charged(replay_json, monkeypatch):
+def test_the_rates_that_are_named_are_those_that_were_charged(replay_json, monkeypatch, threshold):
     run = loser("run", model=UNPRICED_MODEL)
     assumed = replay_json(run)
     (rates,) = assumed["assumed_cache_rates"]
@@ -60,13 +60,13 @@ def test_the_rates_that_are_named_are_those_that_were_charged(replay_json, monke
     assert replay_json(run)["total"] == assumed["total"]
 
 
-def test_with_some_runs_unpriced_there_is_one_verdict_on_them_all(replay, replay_json):
+def test_with_some_runs_unpriced_there_is_one_verdict_on_them_all(replay, replay_json, threshold):
     runs = partly_priced()
     total, output = replay_json(*runs)["total"], words(replay(*runs).stdout)
     assert total["priced_share"] == pytest.approx(5 * 51_300 / (5 * 51_300 + 211_320))
     assert total["cost_ratio_of_all_calls"] < 1 < total["cost_ratio"]
     saving = f"{1 - total['cost_ratio_of_all_calls']:.1%}"
-    assert re.search(rf"Total .* ~-{saving} .* Estimate: pruning .* and input cost by {saving}", output)
+    assert re.search(rf"Total .* est. -{saving} .* Estimate: pruning .* and input cost by {saving}", output)
     assert "55% of input tokens have a price" in output
     assert "raised" not in output
 
@@ -117,10 +117,10 @@ def test_a_cost_that_rests_on_our_cache_markers_says_so(replay, replay_json, mon
 def test_each_reason_for_a_skip_is_explained(replay, monkeypatch):
     monkeypatch.setenv("OTEL_PRUNE_SIGNED_REASONING", "skip")
     output = words(replay(saved_run("run", 12, model=BINDING_MODEL)).stdout)
-    assert "signed_reasoning: the model binds its thinking" in output
-    assert "no_candidates: there was no tool output" in output
+    assert "signed_reasoning: There is enough to clear, but the model binds" in output
+    assert "no_candidates: No result before the boundary" in output
     assert "unsupported_request" not in output
-    assert set(findings._SKIP_REASONS) == set(get_args(Reason))
+    assert set(findings.REASONS) == set(get_args(Reason))
 
 
 def test_every_setting_in_force_is_shown_but_never_the_stores_url(replay, replay_json, monkeypatch):

@@ -79,7 +79,9 @@ def test_a_folder_without_transcripts_is_a_failure(replay: Replay) -> None:
     assert "found no conversation" in result.stderr
 
 
-def test_unicode_line_separators_and_lone_surrogates_are_only_text(replay_json: ReplayJson) -> None:
+def test_unicode_line_separators_and_lone_surrogates_are_only_text(
+    replay_json: ReplayJson, threshold
+) -> None:
     report = replay_json(stdin=RUN.replace("words", "w\u2028\x85\\ud83d").replace("Read", "\\udc00"))
     assert (report["total"]["input_tokens"], report["total"]["fires"]) == (RUN_TOKENS, 1)
 
@@ -149,7 +151,7 @@ def test_a_refusal_names_the_file_line_and_cause(replay: Replay, content: bytes,
     assert f"error: {message}" in result.stderr
 
 
-def test_nesting_at_the_limit_is_replayed(replay_json: ReplayJson) -> None:
+def test_nesting_at_the_limit_is_replayed(replay_json: ReplayJson, threshold) -> None:
     arguments = '{"a": ' * 196 + "1" + "}" * 196
     report = replay_json(stdin=RUN.replace('{"page": "a1"}', arguments))
     assert (report["total"]["calls"], report["total"]["fires"]) == (6, 1)

@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import Browser, expect, sync_playwright
 
 from otel_prune import PruneConfig
+from otel_prune.base.advice import CACHE_MISSES, LOSSES
 from otel_prune.base.extras import MissingExtraError, install_command
 from otel_prune.tools.replay import report, timeline
 from otel_prune.tools.replay.outputs import wording
@@ -19,6 +20,8 @@ from otel_prune.tools.replay.rehearse import rehearse
 from tests.replay.conftest import Replay, words
 from tests.replay.runs import UNPRICED_MODEL, loser, saved_run, saver
 from tests.replay.samples import BINDING_MODEL, chat_run, claude_run, read, save
+
+pytestmark = pytest.mark.usefixtures("threshold")
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PAGE = Path("report.html")
@@ -157,6 +160,33 @@ def test_the_charts_and_their_sentences_show_the_figures_of_the_report(show):
     assert "0001 words" not in PAGE.read_text(encoding="utf-8")
 
 
+def test_the_page_names_what_lost_missed_went_uncalled_and_was_left_out(show):
+    unused = [MCP_TOOL.format(number) for number in range(15)]
+    tools = [{"type": "function", "function": {"name": name}} for name in unused]
+    chat = {"tools": tools, "messages": [*chat_run(26), {"role": "assistant", "content": "Done."}]}
+    for number, reply in enumerate(chat["messages"][1:-1:2]):
+        reply["tool_calls"][0]["function"]["name"] += str(number)
+    Path("broken.json").write_text("{")
+    page, replayed = show(
+        loser("dear"), saver("uncached", 40), save(Path("chat.json"), [chat]), "broken.json", exit_code=1
+    )
+
+    assert "The figures leave out all or part of 1 file" in text(page, "h1")
+    expect(page.locator("#problems")).to_be_in_viewport()
+    why = f"{LOSSES['active'].means} Its last fire came at call 6 of 6."
+    assert text(page, "#worst") == f"The worst is dear.jsonl · main. {why}"
+    page.get_by_role("link", name="dear.jsonl").click()
+    assert why in text(page, "#cost-sentence")
+    missed = replayed["cache_misses"]["not_cached"]
+    assert f"{CACHE_MISSES['not_cached'].do} {missed['calls']} calls · " in text(page, "#misses")
+    assert f"{wording.dollars(missed['cost_usd'])} · {missed['share_of_cost']:.0%}" in text(page, "#misses")
+    assert "These are the 20 heaviest of 27 tools" in text(page, "#by-tool")
+    assert re.search(r"est\. -\d+\.\d%", text(page, "#conversations"))
+    page.get_by_role("button", name="Copy the names of the tools").click()
+    expect(page.get_by_role("status")).to_have_text("Copied")
+    assert sorted(clipboard(page).split("\n")) == sorted(unused)
+
+
 def test_the_tooltip_says_fire_only_on_the_calls_that_fired(show, threshold):
     page, _ = show(saved_run("run", 60))
     fires = fires_in(60)
@@ -212,7 +242,9 @@ def test_the_cost_chart_and_its_sentence_agree_when_some_calls_have_no_price(sho
     page, replayed = show(save(Path("run.jsonl"), records))
     unpruned, pruned = (line[-1] for line in series(page, "#cost")[:2])
     assert pruned / unpruned == pytest.approx(replayed["total"]["cost_ratio_of_all_calls"], abs=1e-4)
-    assert re.fullmatch(rf"Estimate: .*{abs(pruned / unpruned - 1):.1%}\)\.", text(page, "#cost-sentence"))
+    assert re.fullmatch(
+        rf"Estimate: .*{pruned / unpruned - 1:.1%}\)\. Fires rewrite .* of 12\.", text(page, "#cost-sentence")
+    )
 
 
 def test_runs_of_one_name_are_told_apart_and_back_returns_to_where_the_reader_was(show, browser):
@@ -290,6 +322,7 @@ def test_the_advice_does_not_deny_the_bars_that_save(show):
     saving = text(page, "#sweep .key.saving >> nth=0").removeprefix("-")
     assert f"costs {saving} less than not pruning" in text(page, "#advice")
     assert "does not pay" not in text(page, "main")
+    assert page.locator("#manifest").count() == 0
 
 
 def test_every_setting_is_shown_with_its_origin_and_long_tool_names_are_whole(show, monkeypatch):

@@ -86,10 +86,19 @@ def test_json_gives_recorded_and_replayed_figures(replay_json: ReplayJson, thres
     assert report.pop("all_settings")["prune_protected_tokens"] == 8000
     assert report == {
         "conversations": [
-            {"file": "run.jsonl", "thread": "main", "part": 1, "models": [PRICED_MODEL], **figures}
+            {
+                "file": "run.jsonl",
+                "thread": "main",
+                "part": 1,
+                "models": [PRICED_MODEL],
+                "cache_misses": {},
+                **figures,
+            }
         ],
         "total": figures,
-        "unused_tools": {},
+        "unused_tools": None,
+        "cache_misses": {},
+        "long_cache": {"saved": 0, "added": 0},
         "baseline": {"compared_with": BASELINE, "is_modelled": True},
         "assumed_cache_rates": [],
         "calls_without_cache_figures": 0,

@@ -49,12 +49,12 @@ def test_a_variable_that_would_beat_the_advice_is_named(replay, monkeypatch):
     assert "Unset OTEL_PRUNE_MIN_SAVINGS" in words(replay(saver("run"), "--sweep").stdout)
 
 
-def test_a_sweep_in_which_nothing_differs_keeps_the_present_settings(replay_json):
-    assert replay_json(saved_run("run", 2), "--sweep")["recommended"] == {
-        "prune_protected_tokens": 8000,
-        "prune_min_savings": 4096,
-        "prune_policy": "auto",
-    }
+@pytest.mark.parametrize("calls", [2, 6], ids=["nothing fires", "each fire loses"])
+def test_settings_that_save_nothing_are_not_given_as_advice(replay, replay_json, calls, threshold):
+    swept, output = replay_json(run := saved_run("run", calls), "--sweep"), replay(run, "--sweep").stdout
+    assert (swept["recommended"], swept["recommended_total"]) == (None, None)
+    assert "Do not prune these runs" in words(output)
+    assert not re.search(r"(?m)\[compaction\]|best(, yours)?$", output)
 
 
 def test_where_the_defaults_are_cheapest_nothing_needs_changing(replay):
@@ -72,7 +72,7 @@ def test_a_gain_of_less_than_a_point_is_no_reason_to_change(ratio, opening):
 
 def test_rows_that_save_by_protecting_less_are_not_denied(replay):
     output = words(replay(saver("run", 5), "--sweep").stdout)
-    assert "No settings tried that protect at least 8,000 tokens save money" in output
+    assert "no settings tried that protect at least 8,000 tokens save money" in output
     assert re.search(r"Protecting only 4,000 tokens \(.*?\) costs [\d.]+% less than not pruning", output)
 
 
@@ -85,7 +85,7 @@ def test_with_some_runs_unpriced_the_advice_is_one_verdict_on_them_all(replay, r
     best = swept["recommended_total"]["cost_ratio_of_all_calls"]
     assert best == min(each["cost_ratio_of_all_calls"] for each in allowed) < 1
     assert f"cost {1 - best:.1%} less than not pruning. That is an estimate" in output
-    assert "No settings tried" not in output
+    assert "Do not prune" not in output
 
 
 def test_leaving_out_trials_that_cannot_differ_changes_no_figure():
@@ -153,10 +153,10 @@ def test_a_system_that_allows_no_further_process_still_sweeps(sweep_on, monkeypa
 def test_a_file_whose_trial_fails_is_left_out_of_every_figure(replay_json, monkeypatch):
     rehearse = sweep.rehearse
 
-    def fail_on_the_longer(conversation, config):
+    def fail_on_the_longer(conversation, config, **options):
         if len(conversation.own_calls()) > 6 and config.protected_tokens > 8000:
             raise MemoryError
-        return rehearse(conversation, config)
+        return rehearse(conversation, config, **options)
 
     monkeypatch.setattr(sweep, "rehearse", fail_on_the_longer)
     report = replay_json(saver("long"), loser("short"), "--sweep", exit_code=1)

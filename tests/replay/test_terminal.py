@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from otel_prune import ConfigError
+from otel_prune.base.advice import LOSSES
 from tests.replay.conftest import Replay, words
 from tests.replay.runs import saved_run
 from tests.replay.samples import BINDING_MODEL, as_lines, chat_run, claude_run, save
@@ -38,14 +39,16 @@ def test_the_table_has_each_conversation_the_total_and_the_caveats(replay: Repla
     assert "cannot show the effect on task success" in words(output)
 
 
-@pytest.mark.parametrize("run", [claude_run(40, model=BINDING_MODEL), claude_run(2)])
+@pytest.mark.parametrize("run", [claude_run(40, model=BINDING_MODEL), claude_run(2), [chat_run(40)]])
 def test_the_output_fits_80_columns(replay: Replay, run: list[object]) -> None:
     output = replay("--sweep", stdin=as_lines(run)).stdout
     assert max(map(len, output.splitlines())) <= 80
 
 
-def test_a_loss_is_called_a_loss(replay: Replay) -> None:
-    assert "but raised input cost by" in words(replay(stdin=as_lines(claude_run(6))).stdout)
+def test_a_loss_is_called_a_loss_with_the_tables_advice(replay: Replay, threshold) -> None:
+    output = words(replay(stdin=as_lines(claude_run(6))).stdout)
+    assert "but raised input cost by" in output
+    assert LOSSES["shadow"].do in output
 
 
 def test_estimates_are_labelled(replay: Replay) -> None:

@@ -1,7 +1,8 @@
 """A recorded conversation, as every transcript reader delivers it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
@@ -19,6 +20,15 @@ def run_name(number: int) -> str:
     return MAIN_THREAD if number == 1 else f"run {number}"
 
 
+class Setup(NamedTuple):
+    """What a request sent ahead of its conversation, as far as that is on record. Any call may change it."""
+
+    system: object = None
+    tools: Sequence[Json] = ()
+    system_messages: Sequence[Any] = ()
+    """Those that it opened with, in place of its branch's."""
+
+
 @dataclass(slots=True)
 class RecordedCall:
     history_len: int
@@ -34,6 +44,16 @@ class RecordedCall:
     """The worker's own, where the request is on record."""
     applied_edits: object = None
     """The response's `context_management`: what the server cleared for the worker."""
+    setup: Setup = field(default=Setup(), compare=False)
+    follows: "Sent | None" = field(default=None, compare=False)
+    """The request before it, if the host then cut or rewrote the history."""
+
+
+class Sent(NamedTuple):
+    """A call, and a history that opens with its messages."""
+
+    call: RecordedCall
+    messages: list[Any]
 
 
 @dataclass(slots=True)
@@ -43,9 +63,8 @@ class Branch:
     messages: list[Any] = field(default_factory=list)
     calls: list[RecordedCall] = field(default_factory=list)
 
-    def opened_with(self, message: Json) -> "Branch":
-        calls = [replace(call, history_len=call.history_len + 1) for call in self.calls]
-        return Branch([message, *self.messages], calls)
+    def last_sent(self) -> Sent | None:
+        return Sent(replace(self.calls[-1], follows=None), self.messages) if self.calls else None
 
 
 @dataclass(slots=True)
@@ -60,8 +79,9 @@ class RecordedConversation:
     """The name of a file in which the tool keeps a fuller record of the same calls."""
     rejected: frozenset[str] = frozenset()
     """The ids of tool calls that a person rejected, where that is on record apart from the messages."""
-    tools: list[Json] = field(default_factory=list)
-    """The definitions that its first call declared, where they are on record."""
+    names_in_replies: set[str] = field(default_factory=set)
+    """Those of the tools that its responses call. The last response is in no history."""
+    has_last_reply: bool = True
 
     def own_calls(self) -> list[RecordedCall]:
         return [call for branch in self.branches for call in branch.calls if not call.inherited]
@@ -120,10 +140,17 @@ class Thread:
     def conversations(self) -> list[RecordedConversation]:
         """The parts in which this thread made calls of its own."""
         parts = [[branch for branch in part if _has_own_calls(branch)] for part in self._parts]
+        link(branch for part in parts for branch in part)
         return [
             RecordedConversation(self.name, number, branches, self.also_in)
             for number, branches in enumerate(filter(None, parts), 1)
         ]
+
+
+def link(branches: Iterable[Branch]) -> None:
+    """Notes that each of one agent's histories took the place of the one before."""
+    for before, branch in pairwise(branches):
+        next(call for call in branch.calls if not call.inherited).follows = before.last_sent()
 
 
 def _has_own_calls(branch: Branch) -> bool:

@@ -44,24 +44,6 @@ class Pair:
 
 
 @dataclass(slots=True)
-class Balance:
-    """What pruning added on the calls that it made dearer, and saved on those that it made cheaper."""
-
-    added: float = 0
-    saved: float = 0
-
-    def count(self, unpruned: float, pruned: float) -> None:
-        if pruned > unpruned:
-            self.added += pruned - unpruned
-        else:
-            self.saved += unpruned - pruned
-
-    def absorb(self, other: "Balance") -> None:
-        self.added += other.added
-        self.saved += other.saved
-
-
-@dataclass(slots=True)
 class Figures:
     calls: int = 0
     """Calls with recorded usage. `input_tokens` sums these; every other figure has the estimated ones too."""
@@ -70,6 +52,8 @@ class Figures:
     past_limit_calls: int = 0
     """Calls whose recorded prompt is over the context limit. No saving is claimed for them."""
     fires: int = 0
+    last_fire: int = 0
+    """The number of that call, in one conversation."""
     skips: Counter[str] = field(default_factory=Counter)
     peak_context: Pair = field(default_factory=Pair)
     tokens: Pair = field(default_factory=Pair)
@@ -79,8 +63,6 @@ class Figures:
     unpriced_calls: int = 0
     unpriced_tokens: int = 0
     unpriced_units: Pair = field(default_factory=Pair)
-    usd_balance: Balance = field(default_factory=Balance)
-    units_balance: Balance = field(default_factory=Balance)
     losing_conversations: int = 0
 
     def count(self, call: Rehearsed) -> None:
@@ -91,20 +73,18 @@ class Figures:
             self.input_tokens += call.unpruned_tokens
         self.past_limit_calls += call.past_limit
         if call.evaluation.decision == "fire":
-            self.fires += 1
+            self.fires, self.last_fire = self.fires + 1, self.replayed_calls
         else:
             self.skips[str(call.evaluation.reason)] += 1
         self.peak_context.raise_to(call.unpruned_tokens, call.pruned_tokens)
         self.tokens.add(call.unpruned_tokens, call.pruned_tokens)
         self.units.add(call.unpruned_units, call.pruned_units)
-        self.units_balance.count(call.unpruned_units, call.pruned_units)
         if call.unpruned_cost is None or call.pruned_cost is None:
             self.unpriced_calls += 1
             self.unpriced_tokens += call.unpruned_tokens
             self.unpriced_units.add(call.unpruned_units, call.pruned_units)
         else:
             self.priced_usd.add(call.unpruned_cost, call.pruned_cost)
-            self.usd_balance.count(call.unpruned_cost, call.pruned_cost)
 
     def end_conversation(self) -> None:
         """For the figures of one conversation, once all its calls are counted."""
@@ -124,8 +104,6 @@ class Figures:
         self.unpriced_calls += other.unpriced_calls
         self.unpriced_tokens += other.unpriced_tokens
         self.unpriced_units.add(other.unpriced_units.unpruned, other.unpriced_units.pruned)
-        self.usd_balance.absorb(other.usd_balance)
-        self.units_balance.absorb(other.units_balance)
         self.losing_conversations += other.losing_conversations
 
     @property

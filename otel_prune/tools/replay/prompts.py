@@ -1,54 +1,74 @@
 """Where the replayed prompts' tokens go: by part, and to tools that are declared and never called."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from otel_prune.base.reports import PromptParts
+from otel_prune.formats.content import fields
 from otel_prune.formats.definitions import declared_tools, definitions_text
-from otel_prune.tools.replay.conversation import RecordedConversation
+from otel_prune.tools.replay.conversation import Json, RecordedConversation
+from otel_prune.tools.replay.rehearsal import Rehearsed
 from otel_prune.tools.replay.sameness import form_of
 
-# Usage may count a system prompt that the recording lacks, and that is not the tools'.
+_PARTS = (*PromptParts._fields, "unexplained")
 _MOST_TOKENS_A_BYTE = 1 / 3
+# A provider's own tool has another type. Its calls need not bear its name, nor its bytes show its tokens.
+_CALLERS_TYPES = (None, "function", "custom")
 
 
 @dataclass(slots=True)
 class Prompts:
     """Tokens summed over calls, as they would be sent with pruning."""
 
-    parts: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(PromptParts._fields, 0)))
+    parts: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(_PARTS, 0)))
     definitions: Counter[str] = field(default_factory=Counter)
     """By tool, where a recording has them."""
     called: set[str] = field(default_factory=set)
+    observed: set[str] = field(default_factory=set)
+    """The tools of the runs that are on record to their end, which may be a call of one."""
 
-    def count(self, parts: PromptParts) -> None:
-        self.parts.update(parts._asdict())
-
-    def split_off_definitions(self, conversation: RecordedConversation) -> None:
-        """For one conversation's sums. A reader puts its tools' definitions in its first system message."""
-        if not conversation.tools:
-            return
-        opening = conversation.branches[0].messages
-        form = form_of(opening)
-        instruction_size = sum(form.weigh(each)[0] for each in opening if form.is_instruction(each))
-        sizes = Counter(
-            {name: len(definitions_text(tool)) for name, tool in declared_tools(conversation.tools)}
-        )
-        tokens_a_byte = min(  # over all its calls
-            self.parts["instructions"] / max(1, instruction_size, sizes.total()),
-            _MOST_TOKENS_A_BYTE * len(conversation.own_calls()),
-        )
-        self.definitions = Counter({name: int(size * tokens_a_byte) for name, size in sizes.items()})
-        self.parts["instructions"] -= self.definitions.total()
-        self.parts["tool_definitions"] += self.definitions.total()
-        messages = (message for branch in conversation.branches for message in branch.messages)
-        self.called = {call.name for message in messages for call in form.calls(message)}
+    @classmethod
+    def of(cls, conversation: RecordedConversation, calls: Iterable[Rehearsed]) -> "Prompts":
+        prompts = cls(called=set(conversation.names_in_replies))
+        pairs = zip(conversation.own_calls(), calls, strict=True)
+        for tools, alike in groupby(pairs, lambda pair: pair[0].setup.tools):
+            prompts._share_among(tools, sum(prompts._count(call) for _, call in alike))
+        for branch in conversation.branches:
+            calls_in = form_of(branch.messages).calls
+            prompts.called.update(use.name for message in branch.messages for use in calls_in(message))
+        if conversation.has_last_reply:
+            prompts.observed.update(prompts.definitions)
+        return prompts
 
     def absorb(self, other: "Prompts") -> None:
         self.parts.update(other.parts)
         self.definitions.update(other.definitions)
         self.called |= other.called
+        self.observed |= other.observed
 
-    def unused_tools(self) -> list[tuple[str, int]]:
-        """Those that no conversation called, the largest first."""
-        return [(name, tokens) for name, tokens in self.definitions.most_common() if name not in self.called]
+    def unused_tools(self) -> dict[str, int] | None:
+        """Those that no conversation called, the largest first. None if the recordings cannot tell."""
+        unused = self.observed - self.called
+        found = {name: tokens for name, tokens in self.definitions.most_common() if name in unused}
+        return found if self.observed else None
+
+    def _count(self, call: Rehearsed) -> int:
+        """Adds a call's parts, and returns the tokens of its tools' definitions.
+
+        A worker sees its whole request, so the core gives what no message holds to instructions and tools.
+        A recording may lack those, or earlier messages, so here they get no more than their bytes can hold.
+        """
+        parts, preamble = call.prompt_parts, call.preamble
+        tools = min(parts.tool_definitions, round(preamble.tools * _MOST_TOKENS_A_BYTE))
+        instructions = min(parts.instructions, round((preamble.size - preamble.tools) * _MOST_TOKENS_A_BYTE))
+        explained = parts._replace(instructions=instructions, tool_definitions=tools)
+        self.parts.update(explained._asdict(), unexplained=sum(parts) - sum(explained))
+        return tools
+
+    def _share_among(self, tools: Sequence[Json], tokens: int) -> None:
+        whole = len(definitions_text(tools))
+        for name, tool in declared_tools(tools):
+            if fields(tool).get("type") in _CALLERS_TYPES:
+                self.definitions[name] += tokens * len(definitions_text(tool)) // whole

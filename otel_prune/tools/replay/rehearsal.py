@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from otel_prune.base.config import PruneConfig
 from otel_prune.base.log import Warnings
-from otel_prune.base.reports import Evaluation, PromptParts
+from otel_prune.base.reports import CacheMiss, Evaluation, LongCache, PromptParts
 from otel_prune.billing.parts import with_parts
 from otel_prune.calls.call import Report
 from otel_prune.calls.pipeline import settle
@@ -25,12 +25,13 @@ from otel_prune.formats.markers import CACHE_CONTROL, CACHE_POINT, Marker
 from otel_prune.formats.openai_chat import OPENAI_CHAT
 from otel_prune.formats.pydantic_ai import PYDANTIC_AI
 from otel_prune.providers.caches import OuterMarkers
-from otel_prune.providers.usage import Usage
+from otel_prune.providers.usage import Usage, read_usage
 from otel_prune.records.conversation import Conversation
 from otel_prune.records.endpoint import Endpoints
 from otel_prune.records.ledger import DEFAULT_RATE
 from otel_prune.records.recognition import WorkingCopy, mark_answered
-from otel_prune.records.request import CallInfo, Request
+from otel_prune.records.request import CallInfo, Preamble, Request
+from otel_prune.tools.replay.conversation import RecordedCall
 from otel_prune.tools.replay.transcripts import pydantic_ai
 
 TOKENS_A_BYTE = DEFAULT_RATE  # of a call that has no usage
@@ -62,6 +63,9 @@ class Rehearsed(NamedTuple):
     pruned_units: float
     prompt_parts: PromptParts  # of the request as it would be sent with pruning
     past_limit: bool  # no saving is claimed, so `pruned_tokens` is `unpruned_tokens`
+    preamble: Preamble
+    cache_miss: CacheMiss | None  # of the request as it was recorded, so never from estimated usage
+    long_cache: LongCache | None
 
     @property
     def estimated(self) -> bool:
@@ -76,42 +80,61 @@ class Rehearsal:
         self._conversation = Conversation.new("shadow")
         self._form: Form = OPENAI_CHAT
         self._now = 0.0
+        self._request: Request | None = None
 
-    def call(
+    def call(self, messages: Sequence[Any], call: RecordedCall, usage: Usage | None) -> Rehearsed:
+        """`messages` is the last call's history and what has been added to it since."""
+        return self._call(messages, call, usage, None)
+
+    def call_after_rewrite(self, messages: Sequence[Any], call: RecordedCall) -> Rehearsed:
+        """A call whose history has taken the place of the last call's, so that both are read in full."""
+        before, self._conversation = self._conversation, Conversation.new("shadow")
+        if last := self._request:
+            last.take_fingerprints(portable=False)
+            before.history.fingerprints, before.history.anchor = last.fingerprints, last.anchor
+        return self._call(messages, call, read_usage(call.usage), before)
+
+    def tokens_by_tool(self, messages: Sequence[Any]) -> dict[str, int]:
+        rows = len(self._conversation.history.results.indexes)
+        return dict(savings_by_tool(self._conversation, Request.of(self._form, messages, CallInfo()), rows))
+
+    def _call(
         self,
         messages: Sequence[Any],
-        *,
-        model: str | None = None,
-        usage: Usage | None = None,
-        at: float | None = None,
-        context_management: object = None,
-        applied: object = None,
+        call: RecordedCall,
+        usage: Usage | None,
+        predecessor: Conversation | None,
     ) -> Rehearsed:
-        """`messages` is the last call's history and what has been added to it since."""
         conversation, known = self._conversation, self._conversation.history.length
         if self._form is OPENAI_CHAT:  # which is also what a history without tool calls looks like
             form = detect(messages[known:]) or OPENAI_CHAT
             self._form = _FORMS.get(form, form)
-        self._now = at if at is not None and 0 < at < 2**33 else self._now or time.time()
+        self._now = call.at if call.at and 0 < call.at < 2**33 else self._now or time.time()
         # A recording does not show its cache markers. We take it for an attached client that marks its end.
         marker = Marker(CACHE_POINT if self._form is CONVERSE else CACHE_CONTROL, {})
         info = CallInfo(
-            model,
+            call.model,
+            system=call.setup.system,
+            tools=call.setup.tools,
             can_clear_on_server=True,
-            context_management=context_management,
+            context_management=call.context_management,
             markers=OuterMarkers(automatic=marker, may_be_in_messages=False),
             is_rejected=self._is_rejected,
         )
         request, endpoint = Request.of(self._form, messages, info), self._endpoints.of(info)
+        if predecessor:
+            request.take_fingerprints(portable=False)
         if len(messages) > known:
             mark_answered(conversation, request)
         if usage:
             endpoint.note_usage(usage, None)
+        copy = WorkingCopy(request, conversation, predecessor=predecessor)
         plan, evaluation = self._planner.plan(
-            WorkingCopy(request, conversation), endpoint, self._now, has_had_usage=False, starts_task=False
+            copy, endpoint, self._now, has_had_usage=False, starts_task=False
         )
-        billed = usage or self._estimated_usage(plan)
-        bill = settle(self._config, plan, billed, Report(context_management=applied), False, conversation)
+        billed, report = usage or self._estimated_usage(plan), Report(context_management=call.applied_edits)
+        bill = settle(self._config, plan, billed, report, False, conversation)
+        self._request = request
         cleared, size = plan.cleared if bill.omitted else 0, bill.size - bill.omitted
         parts = with_parts(bill, plan, conversation.ledger, cleared, size).prompt_parts
         return Rehearsed(
@@ -125,16 +148,16 @@ class Rehearsal:
             bill.pruned_units,
             parts or PromptParts(),
             bill.past_limit,
+            request.preamble,
+            bill.cache_miss if usage else None,
+            bill.long_cache if usage else None,
         )
-
-    def tokens_by_tool(self, messages: Sequence[Any]) -> dict[str, int]:
-        rows = len(self._conversation.history.results.indexes)
-        return dict(savings_by_tool(self._conversation, Request.of(self._form, messages, CallInfo()), rows))
 
     def _estimated_usage(self, plan: Plan) -> Usage:
         """Usage from size alone, under a cache that holds all of the call before."""
         ledger, sizes = self._conversation.ledger, self._conversation.history.sizes
         read = max(0, ledger.base + ledger.tokens[-1])
-        new = max(1, round((sizes[-1] - sizes[ledger.measured]) * TOKENS_A_BYTE))
+        outer = plan.copy.request.preamble.outer - (self._request.preamble.outer if self._request else 0)
+        new = max(1, round((outer + sizes[-1] - sizes[ledger.measured]) * TOKENS_A_BYTE))
         write = 0 if plan.tariff.cache.matches_prefix else new
         return Usage(read + new, read + new, 0, new - write, read, write, 0, True)

@@ -7,6 +7,7 @@ from heapq import nlargest
 from otel_prune import PruneConfig
 from otel_prune.tools.replay.assumptions import Assumptions
 from otel_prune.tools.replay.figures import Figures
+from otel_prune.tools.replay.misses import Misses
 from otel_prune.tools.replay.problems import Problem
 from otel_prune.tools.replay.prompts import Prompts
 from otel_prune.tools.replay.sweep import SWEPT, Trial, cheapest
@@ -26,6 +27,7 @@ class Replayed:
     models: list[str]
     figures: Figures
     prompt_parts: Counter[str]
+    misses: Misses
     timeline: Timeline | None = None
 
 
@@ -40,6 +42,7 @@ class ReplayReport:
     assumptions: Assumptions = field(default_factory=Assumptions)
     tool_tokens: Counter[str] = field(default_factory=Counter)
     prompts: Prompts = field(default_factory=Prompts)
+    misses: Misses = field(default_factory=Misses)
     problems: list[Problem] = field(default_factory=list)
     other_files: int = 0
     """JSON files in the folders that hold no agent run."""
@@ -51,6 +54,7 @@ class ReplayReport:
     def add(self, conversation: Replayed) -> None:
         self.conversations.append(conversation)
         self.total.absorb(conversation.figures)
+        self.misses.absorb(conversation.misses)
         if conversation.timeline:
             self._charted.append(conversation)
             if len(self._charted) > 4 * (LARGEST_CHARTED + LOSERS_CHARTED):
@@ -93,5 +97,6 @@ class ReplayReport:
         return cheapest(self.trials, self.config, self.config.protected_tokens)
 
     def recommended(self) -> dict[str, int | str]:
-        """`best` as manifest keys."""
-        return {f"prune_{name}": getattr(self.best.config, name) for name in SWEPT}
+        """`best` as manifest keys. Empty if it saves nothing."""
+        names = SWEPT if self.best.figures.outcome == "saving" else ()
+        return {f"prune_{name}": getattr(self.best.config, name) for name in names}

@@ -13,6 +13,7 @@ from rich.progress import Progress
 from otel_prune import PruneConfig
 from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.figures import Figures
+from otel_prune.tools.replay.misses import Misses
 from otel_prune.tools.replay.pool import process_pool, usable_cores
 from otel_prune.tools.replay.problems import (
     FileProblems,
@@ -164,25 +165,24 @@ class _Replay:
 
     def _replay(self, conversation: RecordedConversation, file: str, report: ReplayReport) -> None:
         calls = conversation.own_calls()
-        figures, prompts = Figures(), Prompts()
+        figures, rehearsed = Figures(), []
         timeline = Timeline(len(calls)) if self._charts else None
         tool_tokens: Counter[str] = Counter()
-        rehearsed = rehearse(conversation, report.config, tool_tokens if self._charts else None)
-        for call, recorded in zip(rehearsed, calls, strict=True):
+        each_call = rehearse(conversation, report.config, tool_tokens if self._charts else None)
+        for call, recorded in zip(each_call, calls, strict=True):
+            rehearsed.append(call)
             figures.count(call)
-            prompts.count(call.prompt_parts)
             report.assumptions.note(recorded, call, report.config)
             if timeline:
                 timeline.note(call, figures)
             self._progress.advance(self._replaying)
         figures.end_conversation()
-        prompts.split_off_definitions(conversation)
+        prompts, misses = Prompts.of(conversation, rehearsed), Misses.of(rehearsed)
         report.prompts.absorb(prompts)
         report.tool_tokens.update(tool_tokens)
         models = list(dict.fromkeys(call.model for call in calls if call.model))
-        report.add(
-            Replayed(file, conversation.thread, conversation.part, models, figures, prompts.parts, timeline)
-        )
+        thread, part = conversation.thread, conversation.part
+        report.add(Replayed(file, thread, part, models, figures, prompts.parts, misses, timeline))
 
 
 def _leave_out(file: _File, error: Exception, report: ReplayReport) -> None:

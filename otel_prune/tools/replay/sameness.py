@@ -1,7 +1,7 @@
 """Tells whether two recorded histories open with the same messages, and whether that can be chance."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any
 
 from otel_prune.formats import detect
@@ -12,6 +12,11 @@ from otel_prune.formats.openai_chat import OPENAI_CHAT
 
 def form_of(messages: Sequence[Any]) -> Form:
     return detect(messages) or OPENAI_CHAT
+
+
+def system_messages(messages: Sequence[Any]) -> list[Any]:
+    """Those that a history opens with."""
+    return list(takewhile(form_of(messages).is_instruction, messages))
 
 
 def digests_of(messages: Sequence[Any]) -> list[int]:

@@ -55,7 +55,7 @@ def try_configs(
 
 def _measure(conversation: RecordedConversation, config: PruneConfig) -> Figures:
     figures = Figures()
-    for call in rehearse(conversation, config):
+    for call in rehearse(conversation, config, needs_misses=False):
         figures.count(call)
     figures.end_conversation()
     return figures

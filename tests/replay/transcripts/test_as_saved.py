@@ -1,16 +1,12 @@
 """Runs as workers really save them give a clean file's result, or a message that names the cause."""
 
 import json
-import re
-import shlex
-import shutil
-import subprocess
 from pprint import pformat
 
 import pytest
 from anthropic.types import ToolUseBlock
 
-from otel_prune.tools.replay.problems import TranscriptError, UnknownFormError
+from otel_prune.tools.replay.problems import TranscriptError
 from tests.replay.samples import (
     as_lines,
     chat_run,
@@ -82,12 +78,6 @@ def test_a_response_that_cannot_be_read_is_named():
     assert cause.startswith("a logged response is not the provider's JSON")
 
 
-def test_the_command_for_a_log_inside_an_object_keeps_the_responses():
-    log = [{"request": sent, "response": got} for sent, got in Saved("converse").exchanges]
-    with pytest.raises(UnknownFormError, match=r"what is under \.calls\[\] is;"):
-        read({"calls": log})
-
-
 def test_a_log_with_the_newest_request_first_is_told_to_turn_round():
     log = [{"request": sent, "response": got} for sent, got in Saved("converse").exchanges]
     assert "reverse the lines" in refusal_of(*reversed(log))
@@ -156,7 +146,6 @@ def test_an_sdks_objects_that_were_saved_with_str_are_named():
         assert "Python's str() of a value" in refusal_of([CHAT[0], reply])
 
 
-@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not on PATH")
 @pytest.mark.parametrize(
     "records",
     [
@@ -168,21 +157,10 @@ def test_an_sdks_objects_that_were_saved_with_str_are_named():
         lambda saved: [{"rows": [{"message": message} for message in saved]}],
     ],
 )
-def test_a_run_that_lies_deeper_is_named_with_a_command_that_takes_it_out(records):
-    saved, expected = saved_run("langchain")
-    content = as_lines(records(saved)).encode()
-    with pytest.raises(UnknownFormError) as refused:
-        read_bytes(content)
-    command = shlex.split(re.search("`(jq .*) FILE", refused.value.cause)[1])
-    assert (
-        replayed(subprocess.run(command, input=content, capture_output=True, check=True).stdout) == expected
-    )
-
-
-def test_no_command_is_suggested_that_would_part_messages_from_their_usage():
-    sample = {"messages": CHAT, "model_usage": {"gpt-5": {"input_tokens": 9000}}}
-    assert "jq" not in refusal_of({"eval": {}, "samples": [sample]})
-    assert "jq" in refusal_of({"eval": {}, "samples": [{"messages": CHAT}]})
+def test_a_run_that_lies_deeper_is_refused_with_the_forms_that_are_read_and_no_command(records):
+    cause = refusal_of(*records(saved_run("langchain")[0]))
+    assert cause.startswith("not in a form that replay reads: a provider's")
+    assert "`" not in cause
 
 
 def test_a_sample_out_of_an_inspect_archive_is_not_taken_for_openais_messages():

@@ -4,6 +4,7 @@ Jaeger's samples went through a real Jaeger. Tempo's and Langfuse's shapes are w
 docs and from exports in Langfuse's own repository.
 """
 
+import gzip
 import json
 from datetime import UTC, datetime
 
@@ -65,6 +66,30 @@ def test_tempos_export_reads_the_same(name):
 @pytest.mark.parametrize("name", ["openinference-openai", "openllmetry-indexed-anthropic"])
 def test_jaegers_export_reads_the_same(name):
     assert replayed((TRACES / f"{name}.jaeger.json.gz").read_bytes()) == [expected(name)]
+
+
+@pytest.mark.parametrize("other", [INDEXED, "openinference-langchain", "openai-v2-chat"])
+def test_calls_that_two_conventions_record_with_no_usage_count_once(other):
+    lacking = without("llm.token_count", "gen_ai.usage", "llm.usage", "gen_ai.response.id")
+    traces = [edited(name, lacking) for name in ("openinference-openai", other)]
+    for records in traces:
+        holders = ("llm.input_messages", "gen_ai.input.messages", "gen_ai.prompt")
+        calls = [
+            span for span in spans_of(records) if any(key.startswith(holders) for key in attributes_of(span))
+        ]
+        for second, span in enumerate(calls, 1_800_000_000):
+            span["startTimeUnixNano"], span["endTimeUnixNano"] = second * 10**9, (second + 1) * 10**9
+    assert [len(each.own_calls()) for each in read(*traces[0], *traces[1])] == [10]
+
+
+def test_a_span_with_no_start_time_is_named():
+    export = json.loads(gzip.decompress((TRACES / "openinference-openai.jaeger.json.gz").read_bytes()))
+    calls = [span for trace in export["data"] for span in trace["spans"] if "input_messages" in str(span)]
+    del sorted(calls, key=lambda span: span["startTime"])[5]["startTime"]
+    found = observations("langfuse-openai")
+    del found[5]["startTime"]
+    for damaged in (export, found):
+        assert refusal_of(damaged).startswith("a span has no start time")
 
 
 @pytest.mark.parametrize("limit", [1000, 2048, 4096])
@@ -212,6 +237,19 @@ def test_langfuses_exports_read_the_same(name, save):
 def test_each_of_langfuses_tokens_counts_once(details):
     names = ("input_tokens", "cache_read.input_tokens", "cache_write.input_tokens")
     assert [as_attributes(details)[f"gen_ai.usage.{name}"] for name in names] == [100, 60, 30]
+
+
+def test_a_result_whose_role_is_its_tools_name_is_read():
+    """As Langfuse's handler for LangChain JS writes one: with no id of its call."""
+    found = observations("langfuse-langchain")
+    for each in found:
+        each["input"] = [
+            {"role": "read", "content": message["content"], "additional_kwargs": {}}
+            if "tool_call_id" in message
+            else message
+            for message in each["input"]
+        ]
+    assert replayed(as_lines([found])) == [expected("langfuse-langchain")]
 
 
 def test_an_input_that_langfuse_left_out_for_its_size_is_named():

@@ -100,6 +100,51 @@ def test_two_libraries_spans_of_one_call_count_once_even_when_not_nested():
     assert replayed(as_lines(records)) == [expected(NESTED)]
 
 
+@pytest.mark.parametrize("lacking", [1, 2], ids=["in one", "in both"])
+def test_two_libraries_spans_of_one_call_count_once_without_usage_or_ids(lacking):
+    records = exports(NESTED)
+    scopes = [scope for each in records for held in each["resourceSpans"] for scope in held["scopeSpans"]]
+    libraries = sorted({scope["scope"]["name"] for scope in scopes if "input.messages" in str(scope)})
+    assert len(libraries) == 2
+    for scope in scopes:
+        dropped = ("gen_ai.response.id", *["gen_ai.usage"] * (scope["scope"]["name"] in libraries[:lacking]))
+        for span in scope["spans"]:
+            span.pop("parentSpanId", None)
+            span["attributes"] = [each for each in span["attributes"] if not each["key"].startswith(dropped)]
+    tokens = expected(NESTED)["prompt_tokens"] if lacking == 1 else [None] * 10
+    assert [each["prompt_tokens"] for each in replayed(as_lines(records))] == [tokens]
+
+
+def test_one_prompt_that_two_libraries_send_to_two_models_is_two_calls():
+    def first_call(name):
+        span = next(span for span in spans_of(exports(name)) if "input.messages" in str(span))
+        kept = [each for each in span["attributes"] if not each["key"].startswith("gen_ai.usage")]
+        span |= {
+            "attributes": kept,
+            "startTimeUnixNano": "1800000000000000000",
+            "endTimeUnixNano": "1800000001000000000",
+        }
+        return {"resourceSpans": [{"scopeSpans": [{"scope": {"name": name}, "spans": [span]}]}]}
+
+    assert len(read(first_call("openai-v2-chat"), first_call("genai-anthropic"))) == 2
+
+
+@pytest.mark.parametrize("on", ["chat", "task"], ids=["each call's span", "the outermost span"])
+def test_a_session_names_its_conversations(replay, on):
+    records = []
+    for session, name in (("ticket\x1b42", "langfuse-openai"), ("ticket-43", "langfuse-openai-responses")):
+        for span in spans_of(found := exports(name)):
+            if (span["name"] == "task") == (on == "task"):
+                span["attributes"].append({"key": "session.id", "value": {"stringValue": session}})
+        records += found
+    assert {each.thread for each in read(*records, *exports("genai-anthropic"))} == {
+        "ticket\x1b42",
+        "ticket-43",
+        "main",
+    }
+    assert r"ticket\x1b42" in replay(stdin=as_lines(records)).stdout
+
+
 def test_traces_of_several_runs_in_one_file_stay_apart():
     names = [NESTED, "genai-anthropic", "genai-openai-responses", "openai-v2-chat"]
     found = replayed(as_lines(record for name in names for record in exports(name)))
@@ -234,7 +279,7 @@ def test_a_trace_whose_figures_would_mislead_gives_none(options, cause):
     assert refusal_of(traced.export()).startswith(cause)
 
 
-def test_the_second_half_of_a_trace_counts_only_its_own_calls_and_says_to_join_the_files():
+def test_the_second_half_of_a_trace_counts_only_its_own_calls_and_says_so():
     (conversation,), (cause,) = read_bytes(as_lines(exports("openai-v2-chat")[-10:]).encode())
     assert len(conversation.own_calls()) == 5
-    assert "join them" in cause
+    assert "starts midway" in cause

@@ -20,16 +20,17 @@ def cheapest_first(report: ReplayReport) -> list[Trial]:
 
 
 def marks(trial: Trial, report: ReplayReport) -> list[str]:
-    return ["best"] * (trial is report.best) + ["yours"] * is_present(trial, report.config)
+    return ["best"] * (trial is report.best and bool(report.recommended())) + ["yours"] * is_present(
+        trial, report.config
+    )
 
 
 def verdict(report: ReplayReport) -> str:
     best = report.best
     figures, cost = best.figures, _against_not_pruning(best.figures)
     enough = f"protect at least {report.config.protected_tokens:,} tokens"
-    if figures.outcome != "saving":
-        found = [f"No settings tried that {enough} save money. The cheapest cost {cost}."]
-        found += ["They never fire."] * (not figures.fires)
+    if not report.recommended():
+        found = [f"Do not prune these runs: no settings tried that {enough} save money on them."]
     elif is_present(report.best, report.config):
         found = [f"Your settings are the cheapest tried that {enough}. They cost {cost}."]
     else:
@@ -64,9 +65,7 @@ def manifest_lines(report: ReplayReport) -> str:
 
 
 def where_lines_go(report: ReplayReport) -> str:
-    if report.best.figures.outcome != "saving":
-        opening = "If you prune all the same, put"
-    elif is_present(report.best, report.config):
+    if is_present(report.best, report.config):
         opening = "Nothing needs changing. To pin these settings, put"
     elif report.total.cost_ratio - report.best.figures.cost_ratio < _SMALLEST_GAIN:
         opening = "Yours are within a point of that, so nothing needs changing. To try it all the same, put"

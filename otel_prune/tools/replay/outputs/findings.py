@@ -1,11 +1,13 @@
 """The sentences that say what a replay found, and how far to trust it."""
 
+from otel_prune.base.advice import CACHE_MISSES, LONG_CACHE, LOSSES, Advice
+from otel_prune.base.reports import MissCause
+from otel_prune.telemetry.catalogue import REASONS
 from otel_prune.tools.replay.figures import Figures
 from otel_prune.tools.replay.outputs.wording import (
     change,
     counted,
     dollars,
-    name,
     share,
     size_of_change,
     tokens,
@@ -19,6 +21,7 @@ FIRE = (
 )
 BASELINE = "The change is modelled, against the calls as they were recorded, with nothing pruned by us."
 PARTS = "The prompts by part, as they would be sent with pruning"
+MISSES = "Cache misses as recorded: their tokens, cost above a hit, and share of the input cost"
 _PART_NAMES = {
     "instructions": "Instructions",
     "tool_definitions": "Tool definitions",
@@ -27,17 +30,7 @@ _PART_NAMES = {
     "arguments": "Tool call arguments",
     "results_protected": "Results in the protected tokens",
     "results_kept": "Older results and placeholders",
-}
-_UNUSED_TOOLS_NAMED = 10
-_SKIP_REASONS = {
-    "no_candidates": "there was no tool output to clear before the protected tokens",
-    "below_min_savings": "clearing would have saved less than min_savings",
-    "below_payback": "a fire would not yet have paid for its cache rewrite",
-    "signed_reasoning": "the model binds its thinking to the history, so the client may not edit it",
-    "refused": "the provider refused the pruned request",
-    "server_side_history": "the provider held the history",
-    "unsupported_request": "the messages are in a form that is not pruned",
-    "error": "planning the call failed",
+    "unexplained": "Unexplained: counted, but not on record",
 }
 
 
@@ -52,7 +45,7 @@ def verdict(total: Figures) -> str:
         amount += f" ({dollars(abs(total.usd.difference))})"
     return {
         "saving": f"{cut} and input cost by {amount}.",
-        "loss": f"{cut} but raised input cost by {amount}.",
+        "loss": f"{cut} but raised input cost by {amount}. {LOSSES['shadow'].do}",
         "even": f"{cut} and left input cost as it was.",
     }[total.outcome]
 
@@ -60,6 +53,8 @@ def verdict(total: Figures) -> str:
 def caveats(report: ReplayReport) -> list[str]:
     """The rest of the headline: what the verdict compares with, and assumes."""
     total, found = report.total, [BASELINE]
+    if files := {problem.file for problem in report.problems if problem.is_error}:
+        found.insert(0, f"The figures leave out all or part of {counted(len(files), 'file')}.")
     if total.past_limit_calls:
         found.append(f"{_past_limit(total)} Set prune_context_limit if your worker's limit is higher.")
     if total.is_partly_priced:
@@ -102,24 +97,45 @@ def losers(report: ReplayReport) -> str:
     return f"{sentence}: {dollars(sum(priced))} {whose}."
 
 
+def why_lost(figures: Figures) -> str:
+    """For one conversation."""
+    return (
+        f"{LOSSES['active'].means} "
+        f"Its last fire came at call {figures.last_fire:,} of {figures.replayed_calls:,}."
+    )
+
+
+def miss_advice(cause: MissCause, report: ReplayReport) -> Advice:
+    saved, added = report.misses.long_cache
+    return LONG_CACHE if cause == "expired" and saved > added else CACHE_MISSES[cause]
+
+
+def no_misses(report: ReplayReport) -> str:
+    if report.total.calls > report.assumptions.calls_without_cache_figures:
+        return "The recorded usage shows none."
+    return "Replay cannot tell: no call has recorded cache figures."
+
+
 def prompt_parts(report: ReplayReport) -> list[tuple[str, int, float]]:
-    """Each part's name, tokens and share."""
-    parts, names = report.prompts.parts, dict(_PART_NAMES)
-    if not parts["tool_definitions"]:  # usage counts them with the instructions
-        names["instructions"] = "Instructions and tool definitions"
-        del names["tool_definitions"]
-    return [(label, parts[part], parts[part] / (parts.total() or 1)) for part, label in names.items()]
+    """The name, tokens and share of each part that has any."""
+    parts = report.prompts.parts
+    return [
+        (label, parts[part], parts[part] / parts.total())
+        for part, label in _PART_NAMES.items()
+        if parts[part]
+    ]
 
 
 def unused_tools(report: ReplayReport) -> str:
-    if not (unused := report.prompts.unused_tools()):
-        return ""
-    total = sum(count for _, count in unused)
-    named = [f"{name(tool)} ({tokens(count)})" for tool, count in unused[:_UNUSED_TOOLS_NAMED]]
-    named += [f"and {len(unused) - len(named):,} more"] * (len(unused) > len(named))
+    if (unused := report.prompts.unused_tools()) is None:
+        lacking = "no run's last response is" if report.prompts.definitions else "no tool definitions are"
+        return f"Replay cannot tell which tools are never called: {lacking} on record."
+    if not unused:
+        return "No declared tool was found to go uncalled."
+    total = sum(unused.values())
     return (
-        f"Declared and never called: {counted(len(unused), 'tool')}, with {tokens(total)} tokens over all "
-        f"calls ({share(total / (report.prompts.parts.total() or 1))}): {', '.join(named)}."
+        f"Declared and never called in these runs: {counted(len(unused), 'tool')}, with {tokens(total)} "
+        f"tokens over all calls ({share(total / (report.prompts.parts.total() or 1))})."
     )
 
 
@@ -138,7 +154,6 @@ def cost_sentence(figures: Figures) -> str:
     if not figures.fires:
         return "No call fired, so pruning cost nothing and saved nothing."
     amount = dollars if figures.usd else lambda units: f"the price of {tokens(units)} input tokens"
-    balance = figures.usd_balance if figures.usd else figures.units_balance
     net = figures.cost.difference
     result = {
         "saving": f"a saving of {amount(abs(net))} ({change(figures.cost_ratio)})",
@@ -147,21 +162,17 @@ def cost_sentence(figures: Figures) -> str:
     }[figures.outcome]
     opening = "Estimate" if figures.is_estimate or figures.is_partly_priced else "Modelled"
     sentence = f"{opening}: against not pruning, {counted(figures.fires, 'fire')} came to {result}."
-    if balance.added and balance.saved and not figures.is_partly_priced:
-        sentence += (
-            f" Some calls cost {amount(balance.added)} more, and the others {amount(balance.saved)} less."
-        )
-    return sentence
+    return f"{sentence} {why_lost(figures)}" if figures.outcome == "loss" else sentence
 
 
 def notes(report: ReplayReport) -> list[str]:
     total, found = report.total, []
-    if reasons := [f"{reason}: {why}." for reason, why in _SKIP_REASONS.items() if total.skips[reason]]:
-        found.append(" ".join(["Why calls were skipped.", *reasons]))
+    if reasons := [f"{reason}: {why}" for reason, why in REASONS.items() if total.skips[reason]]:
+        found.append(" ".join(["Why calls were skipped.", *reasons]).replace("`", ""))
     if total.skips["signed_reasoning"] and report.config.signed_reasoning == "skip":
         found.append("Without your prune_signed_reasoning, Anthropic's server would clear for such a model.")
     if total.estimated_calls or total.unpriced_calls:
-        found.append("~ marks an estimate: a call with no recorded usage, or a change with no known price.")
+        found.append("~ marks calls with no recorded usage, and est. a change that lacks usage or a price.")
     if uncached := report.assumptions.calls_without_cache_figures:
         found.append(
             f"The usage of {counted(uncached, 'call')} has no cache figures, so the model's documented "

@@ -5,7 +5,8 @@ import json
 from otel_prune import PruneConfig
 from otel_prune.tools.replay.conversation import Json
 from otel_prune.tools.replay.figures import Figures, Pair
-from otel_prune.tools.replay.outputs.findings import BASELINE
+from otel_prune.tools.replay.misses import Misses
+from otel_prune.tools.replay.outputs.findings import BASELINE, miss_advice
 from otel_prune.tools.replay.outputs.settings import in_force
 from otel_prune.tools.replay.report import ReplayReport
 from otel_prune.tools.replay.sweep import SWEPT
@@ -16,12 +17,17 @@ def as_json(report: ReplayReport) -> str:
         "conversations": [
             {"file": each.file, "thread": each.thread, "part": each.part, "models": each.models}
             | _figures(each.figures)
-            | {"prompt_parts": each.prompt_parts}
+            | {"prompt_parts": each.prompt_parts, "cache_misses": _misses(each.misses, each.figures)}
             for each in report.conversations
         ],
         "total": _figures(report.total),
         "prompt_parts": report.prompts.parts,
-        "unused_tools": dict(report.prompts.unused_tools()),
+        "unused_tools": report.prompts.unused_tools(),
+        "cache_misses": {
+            cause: missed._asdict() | {"advice": miss_advice(cause, report).do}
+            for cause, missed in report.misses.by_cause(report.total).items()
+        },
+        "long_cache": {name: round(units) for name, units in report.misses.long_cache._asdict().items()},
         "baseline": {"compared_with": BASELINE, "is_modelled": True},
         "all_settings": {f"prune_{name}": value for name, value in in_force(report.config).items()},
         "assumed_cache_rates": [rates._asdict() for rates in sorted(report.assumptions.rates)],
@@ -34,8 +40,8 @@ def as_json(report: ReplayReport) -> str:
         document["sweep"] = [
             {"settings": _settings(trial.config), "total": _figures(trial.figures)} for trial in report.trials
         ]
-        document["recommended"] = report.recommended()
-        document["recommended_total"] = _figures(report.best.figures)
+        document["recommended"] = report.recommended() or None
+        document["recommended_total"] = _figures(report.best.figures) if report.recommended() else None
     return json.dumps(document, indent=2)
 
 
@@ -61,6 +67,10 @@ def _figures(figures: Figures) -> Json:
         "cost_ratio_of_all_calls": round(figures.cost_ratio, 6),
         "losing_conversations": figures.losing_conversations,
     }
+
+
+def _misses(misses: Misses, figures: Figures) -> Json:
+    return {cause: missed._asdict() for cause, missed in misses.by_cause(figures).items()}
 
 
 def _pair(pair: Pair) -> Json:

@@ -38,6 +38,7 @@ class Page:
             rows=rows,
             opening_row=_opening_row(rows),
             tools=_tools(report),
+            tool_count=len(+report.tool_tokens),
             advice=advice,
             findings=findings,
             settings=settings,

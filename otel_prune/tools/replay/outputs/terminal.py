@@ -16,7 +16,7 @@ _OUTCOME_STYLES = {"saving": "green", "loss": "red", "even": ""}
 _MAX_PROSE_WIDTH = 100
 _LOSERS_NAMED = 5
 _HEADINGS = ("", "Calls", "Fires", "Peak context", "Input tokens", "Input cost", "Change")
-_SWEEP_HEADINGS = ("Policy", "Protect", "Savings", "Fires", "Lose", "Peak", "Tokens", "Cost", "Change")
+_SWEEP_HEADINGS = ("Policy", "Protect", "Savings", "Fires", "Lose", "Peak", "Tokens", "Cost")
 
 
 def as_text(report: ReplayReport) -> str:
@@ -38,6 +38,7 @@ def as_text(report: ReplayReport) -> str:
         _prose(" ".join(findings.caveats(report)), width),
         _prose(findings.losers(report), width, "bold"),
         *_worst_losers(report),
+        *_misses(report, width),
         *_prompt_parts(report, width),
         *(_sweep(report, width) if report.trials else []),
         Text(),
@@ -97,13 +98,25 @@ def _worst_losers(report: ReplayReport) -> list[Text]:
     ]
 
 
+def _misses(report: ReplayReport, width: int) -> list[Text]:
+    misses = report.misses.by_cause(report.total)
+    rows = [(f"  {cause}", *wording.missed(missed)) for cause, missed in misses.items()]
+    lines = [Text(), _prose(findings.MISSES, width, "bold")]
+    for cause, cells in zip(misses, rows, strict=True):
+        what_to_do = " ".join(findings.miss_advice(cause, report))
+        lines += [_row(cells, _widths(rows)), _prose(what_to_do, width, "dim", "    ", "    ")]
+    return lines if misses else [*lines, _prose(findings.no_misses(report), width, first="  ")]
+
+
 def _prompt_parts(report: ReplayReport, width: int) -> list[Text]:
     rows = [
         (f"  {label}", wording.tokens(tokens), wording.share(share))
         for label, tokens, share in findings.prompt_parts(report)
     ]
     lines = [Text(), Text(findings.PARTS, "bold"), *(_row(cells, _widths(rows)) for cells in rows)]
-    return [*lines, _prose(unused, width)] if (unused := findings.unused_tools(report)) else lines
+    unused = (report.prompts.unused_tools() or {}).items()
+    named = (Text(f"  {plain(tool)} ({wording.tokens(tokens)})") for tool, tokens in unused)
+    return [*lines, _prose(findings.unused_tools(report), width), *named]
 
 
 def _details(subject: str, figures: Figures, width: int) -> Text:
@@ -126,14 +139,16 @@ def _sweep(report: ReplayReport, width: int) -> list[Text]:
             wording.tokens(trial.figures.peak_context.pruned),
             wording.tokens(trial.figures.tokens.pruned),
             wording.dollars(trial.figures.usd.pruned) if trial.figures.usd else "-",
-            wording.cost_change(trial.figures),
+            wording.change(trial.figures.cost_ratio),
         )
         for trial in trials
     ]
-    widths = _widths([_SWEEP_HEADINGS, *rows])
+    is_estimate = report.total.is_estimate or report.total.is_partly_priced
+    headings = (*_SWEEP_HEADINGS, "Estimate" if is_estimate else "Change")
+    widths = _widths([headings, *rows])
     legend = f"Protect and Savings are protected_tokens and min_savings. {advice.LEGEND}"
     lines = [Text(), Text("Sweep, cheapest first", "bold"), _prose(legend, width, "dim")]
-    lines.append(_row(_SWEEP_HEADINGS, widths, "bold"))
+    lines.append(_row(headings, widths, "bold"))
     for trial, cells in zip(trials, rows, strict=True):
         marks = advice.marks(trial, report)
         row = _row(cells, widths, "bold" if marks else "", trial.figures.outcome)
@@ -141,7 +156,8 @@ def _sweep(report: ReplayReport, width: int) -> list[Text]:
             marks = marks[-1:]  # the verdict below says when the user's own settings are the best
         lines.append(row.append(f"  {', '.join(marks)}") if marks else row)
     lines += [Text(), _prose(advice.verdict(report), width, "bold")]
-    lines += [_prose(advice.where_lines_go(report), width), Text(), Text(advice.manifest_lines(report))]
+    if report.recommended():
+        lines += [_prose(advice.where_lines_go(report), width), Text(), Text(advice.manifest_lines(report))]
     if cheaper := advice.with_less_protection(report):
         lines += [Text(), _prose(cheaper, width)]
     return lines

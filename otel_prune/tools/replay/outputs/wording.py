@@ -1,6 +1,7 @@
 """The numbers and names that the terminal and the page share."""
 
 from otel_prune.tools.replay.figures import Figures, Pair, percent_change
+from otel_prune.tools.replay.misses import Missed
 from otel_prune.tools.replay.report import Replayed
 from otel_prune.tools.terminal import plain
 
@@ -37,9 +38,8 @@ def size_of_change(ratio: float) -> str:
 
 
 def cost_change(figures: Figures) -> str:
-    return "~" * ((figures.is_estimate or figures.is_partly_priced) and figures.fires > 0) + change(
-        figures.cost_ratio
-    )
+    is_estimate = (figures.is_estimate or figures.is_partly_priced) and figures.fires > 0
+    return "est. " * is_estimate + change(figures.cost_ratio)
 
 
 def dollar_change(figures: Figures) -> str:
@@ -56,6 +56,11 @@ def share(part: float) -> str:
     if 0.9995 <= part < 1:
         return ">99.9%"
     return f"{part:.1%}" if 0 < part < 0.01 or 0.99 < part < 1 else f"{part:.0%}"
+
+
+def missed(misses: Missed) -> tuple[str, ...]:
+    cost = "no price" if misses.cost_usd is None else dollars(misses.cost_usd)
+    return counted(misses.calls, "call"), tokens(misses.tokens), cost, share(misses.share_of_cost)
 
 
 def token_pair(pair: Pair, arrow: str) -> str:
@@ -94,9 +99,7 @@ def gaps(figures: Figures) -> list[str]:
 
 
 def thread(conversation: Replayed) -> str:
-    return (
-        conversation.thread if conversation.part == 1 else f"{conversation.thread}, part {conversation.part}"
-    )
+    return name(conversation.thread) + f", part {conversation.part}" * (conversation.part > 1)
 
 
 def models(conversation: Replayed) -> str:

@@ -50,7 +50,7 @@ def read_transcript(records: Iterable[Record], problems: FileProblems) -> Iterat
             return form.read(chain(opening, unwrapped), problems)
     if not opening:
         raise NothingToReplayError("the file is empty")
-    raise refusal(opening, _form_of)
+    raise refusal(opening)
 
 
 def _unwrapped(records: Iterable[Record]) -> Iterator[Record]:

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
-from otel_prune.tools.replay.conversation import Json, RecordedConversation, Thread, run_name
+from otel_prune.tools.replay.conversation import Json, RecordedConversation, Setup, Thread, run_name
 from otel_prune.tools.replay.problems import FileProblems
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.fields import (
     as_count,
     as_object,
     as_objects,
-    as_preamble,
     as_text,
     as_time,
 )
@@ -46,11 +45,11 @@ def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Recorded
                 name = run_name(next(runs))
             steps = list(_sound_steps(trajectory, name, line, problems))
             agent = as_object(trajectory.get("agent"))
-            tools = as_objects(agent.get("tool_definitions"))
+            setup = Setup(tools=as_objects(agent.get("tool_definitions")))
             for conversation in _read_steps(steps, as_text(agent.get("model_name")), Thread(name)):
-                if conversation.thread == name and (preamble := as_preamble([tools])):
-                    conversation.tools = tools
-                    conversation.branches = [each.opened_with(preamble) for each in conversation.branches]
+                for branch in conversation.branches if conversation.thread == name else ():
+                    for call in branch.calls:
+                        call.setup = setup
                 yield conversation
 
 

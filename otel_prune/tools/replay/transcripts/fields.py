@@ -39,12 +39,6 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def as_preamble(values: Iterable[object]) -> Json | None:
-    """One system message for what a request sends beside its messages."""
-    sent = [value for value in values if value]
-    return {"role": "system", "content": json.dumps(sent, ensure_ascii=False)} if sent else None
-
-
 def as_count(value: Any) -> int:
     """0 stands for unknown, as it does in providers' usage."""
     try:

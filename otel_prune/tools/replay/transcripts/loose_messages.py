@@ -44,20 +44,20 @@ def needs_converting(messages: list[Json]) -> bool:
 def convert(messages: list[Json]) -> list[Json]:
     """Raises `TranscriptError` for a role that it does not know."""
     converted = []
-    unanswered: list[object] = []  # the last reply's call ids, for results that name none
+    unanswered: list[Json] = []  # the last reply's calls, for results that give no id
     for message in messages:
         if "parts" in message and "content" not in message:
             converted.append({"role": message.get("role"), "parts": message["parts"]})
             continue
         if fields := langchain.fields_of(message):
             message = fields | {"role": fields["type"]}
-        role, content = _role(message), message.get("content")
+        role, content = _role(message, unanswered), message.get("content")
         blocks = _blocks(content)
         if role == "tool" and not any(key in block for block in blocks for key in _RESULT_KEYS):
-            call_id = message.get("tool_call_id") or (unanswered.pop() if unanswered else None)
+            call_id = message.get("tool_call_id") or _take_answered(unanswered, message.get("role"))
             blocks = [{"type": "tool_result", "tool_use_id": call_id, "content": as_output(content)}]
         elif calls := list(map(_tool_use, as_objects(message.get("tool_calls")))):
-            unanswered = [call["id"] for call in reversed(calls)]
+            unanswered = calls[:]
             if not any(block.get("type") == "tool_use" or "toolUse" in block for block in blocks):
                 text = [{"type": "text", "text": as_json(content)}] if content else []
                 blocks = [*(blocks or text), *calls]
@@ -65,8 +65,17 @@ def convert(messages: list[Json]) -> list[Json]:
     return converted
 
 
-def _role(message: Json) -> str:
+def _take_answered(unanswered: list[Json], role: object) -> object:
+    """The id of the call that a result answers: the first of the tool that its role names, or the first."""
+    index = next((index for index, call in enumerate(unanswered) if call["name"] == role), 0)
+    return unanswered.pop(index)["id"] if unanswered else None
+
+
+def _role(message: Json, unanswered: list[Json]) -> str:
     role = as_text(message.get("role")) or ("tool" if message.get("tool_call_id") else "")
+    # Langfuse's handler for LangChain JS gives a result its tool's name for a role.
+    if any(call["name"] == role for call in unanswered):
+        return "tool"
     if known := _ROLES.get(role.lower().removeprefix("messagerole.").replace("_", "-")):
         return known
     raise TranscriptError(f"a message has the unknown role {role!r:.40}")

@@ -101,8 +101,8 @@ def _history(array: Array, problems: FileProblems) -> LoggedHistory:
         list(map(as_sent, saved)),
         answer=request_log.answer_to(request, len(saved)),
         model=request_log.model_of(request),
-        preamble=request_log.preamble_of(request),
-        tools=request_log.tools_of(request),
+        setup=request_log.setup_of(request),
+        reply=request_log.reply_to(request),
     )
     if not history.answer:
         history.calls = calls_in(saved)

@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_prune.formats.markers import CACHE_CONTROL, Marker
 from otel_prune.formats.pydantic_ai import PydanticAI
-from otel_prune.tools.replay.conversation import Json, RecordedCall, RecordedConversation
+from otel_prune.tools.replay.conversation import Json, RecordedCall, RecordedConversation, Setup
 from otel_prune.tools.replay.problems import FileProblems
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.arrays import Array, arrays_in, entries_of
@@ -69,8 +69,12 @@ def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Recorded
     runs = Runs(problems)
     for line, messages in _with_sequels(arrays_in(records), problems):
         calls = [_call(index, each) for index, each in enumerate(messages) if each["kind"] == "response"]
-        instructions = as_text(messages[0].get("instructions"))
-        runs.add(LoggedHistory(line, _with_instructions(list(map(_message, messages)), instructions), calls))
+        parts = as_objects(messages[0]["parts"])
+        prompts = [part.get("content") for part in parts if part.get("part_kind") == "system-prompt"]
+        messages[0]["parts"] = [part for part in parts if part.get("part_kind") != "system-prompt"]
+        for call in calls:  # each request records the instructions that went with it
+            call.setup = Setup([*prompts, messages[max(0, call.history_len - 1)].get("instructions") or ""])
+        runs.add(LoggedHistory(line, list(map(_message, messages)), calls))
     return runs.conversations()
 
 
@@ -129,12 +133,6 @@ def _call(history_len: int, response: Json) -> RecordedCall:
 
 def _message(message: Json) -> _Saved:
     return _Saved(kind=message["kind"], parts=list(map(_part, as_objects(message["parts"]))))
-
-
-def _with_instructions(messages: list[_Saved], instructions: str | None) -> list[_Saved]:
-    if instructions:
-        messages[0].parts.insert(0, _Saved(part_kind="system-prompt", content=instructions))
-    return messages
 
 
 def _part(saved: Json) -> _Saved:

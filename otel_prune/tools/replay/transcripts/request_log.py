@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
+from otel_prune.formats.content import parts
 from otel_prune.providers.usage import usage_in
-from otel_prune.tools.replay.conversation import Json, RecordedCall
+from otel_prune.tools.replay.conversation import Json, RecordedCall, Setup
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.records import Record, unquoted
 from otel_prune.tools.replay.transcripts.arrays import RESPONSE, entries_of
 from otel_prune.tools.replay.transcripts.fields import (
     as_object,
     as_objects,
-    as_preamble,
     as_text,
     as_time,
     as_usage,
@@ -18,9 +18,10 @@ from otel_prune.tools.replay.transcripts.fields import (
 )
 
 _MODEL = ("model", "modelId", "modelVersion", "model_version")
-_PREAMBLE = ("system", "instructions", "systemInstruction", "system_instruction", "tools", "toolConfig")
+_SYSTEM = ("system", "instructions", "systemInstruction", "system_instruction")
 _USAGE = ("usage", "usageMetadata", "usage_metadata")
 _REPLY = ("choices", "output", "candidates")
+_CONTENT = ("content", "content_block", "contentBlockDelta")
 _RESPONSE_ID = ("id", "responseId", "response_id")
 _TIME = ("timestamp", "created", "created_at", "createTime", "create_time")
 _UNPAIRED = (
@@ -76,14 +77,17 @@ def model_of(request: Json) -> str | None:
     return as_text(first_of(request, _MODEL))
 
 
-def preamble_of(request: Json) -> Json | None:
-    settings = as_object(request.get("config")) | request  # google-genai takes them under `config`
-    return as_preamble(settings.get(key) for key in _PREAMBLE)
-
-
-def tools_of(request: Json) -> list[Json]:
+def setup_of(request: Json) -> Setup:
+    # google-genai takes them under `config`, and Converse its tools under `toolConfig`.
     settings = as_object(request.get("config")) | as_object(request.get("toolConfig")) | request
-    return as_objects(settings.get("tools"))
+    return Setup(first_of(settings, _SYSTEM), parts(settings.get("tools")))
+
+
+def reply_to(request: Json) -> object:
+    """Its logged response, unless that holds only figures."""
+    chunks = as_objects(logged := request.get(RESPONSE)) or [as_object(logged)]
+    holders = (*chunks, *(as_object(chunk.get("response")) for chunk in chunks))
+    return logged if any(each.get(key) for each in holders for key in (*_REPLY, *_CONTENT)) else None
 
 
 def context_management_of(request: Json) -> object:
@@ -182,5 +186,5 @@ def _from_bedrock_log(line: int, record: Json, problems: FileProblems) -> Iterat
             "outputTokens": received.get("outputTokenCount"),
         }
         usage = as_object(as_object(received.get("outputBodyJson")).get("usage")) or usage
-        response = {"id": record.get("requestId"), "usage": usage}
+        response = {"id": record.get("requestId"), "usage": usage, "output": received.get("outputBodyJson")}
         yield Record(line, _exchange(record, sent["inputBodyJson"], response))

@@ -1,24 +1,36 @@
 """Joins the histories in a log, each of which repeats the one before, into conversations."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
-from otel_prune.tools.replay.conversation import Branch, Json, RecordedCall, RecordedConversation, run_name
+from otel_prune.tools.replay.conversation import (
+    Branch,
+    RecordedCall,
+    RecordedConversation,
+    Sent,
+    Setup,
+    run_name,
+)
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
-from otel_prune.tools.replay.sameness import digests_of, form_of, has_call_id, has_tool_call, running
+from otel_prune.tools.replay.records import unquoted
+from otel_prune.tools.replay.sameness import (
+    digests_of,
+    form_of,
+    has_call_id,
+    has_tool_call,
+    running,
+    system_messages,
+)
 
 # A fork replays the calls that it shares. A host that edits its history forks at every call, so forks
 # may share this many calls, and this many more for each history, which keeps the work linear.
 _FORK_ALLOWANCE = 20_000
 _FORK_ALLOWANCE_PER_HISTORY = 2
 
-_MIDWAY = (
-    "a conversation starts midway, so replay may find less to clear than there was; "
-    "if it is spread over several files, join them: `cat FILES | otel-prune replay -`"
-)
+_MIDWAY = "a conversation starts midway, so replay may find less to clear than there was"
 _BACKWARDS = "a request comes after one that continues it; if the newest comes first, reverse the lines"
 _PIECE = (
     "a history opens with a tool call or its result, so replay may find less to clear than there was; "
@@ -37,9 +49,11 @@ class LoggedHistory:
     answer: RecordedCall | None = None
     """The call that sent these messages, where its response is on record."""
     model: str | None = None
-    preamble: Json | None = None
-    """A system message that stands for what was sent beside the messages."""
-    tools: list[Json] = field(default_factory=list)
+    setup: Setup = Setup()  # noqa: RUF009
+    reply: object = None
+    """What `answer` was answered with, in any form, where that is on record."""
+    name: str | None = None
+    """Its session's."""
     scope: Hashable = None
     """Such as a trace's id. It decides between runs that are word for word the same so far."""
 
@@ -50,8 +64,8 @@ class _Run:
 
     conversation: RecordedConversation
     branch: Branch
-    preamble: Json | None
     model: str | None
+    setup: Setup
     waits_at: list[Hashable] = field(default_factory=list)
 
 
@@ -63,10 +77,12 @@ class Runs:
         self._holders: dict[int, _Run] = {}  # for each opening of each history, a run that has it
         self._waiting: defaultdict[Hashable, dict[_Run, None]] = defaultdict(dict)
         self._fork_allowance = _FORK_ALLOWANCE
+        self._by_last_turn: dict[Hashable, tuple[_Run, Sent | None]] = {}
+        self._names: Counter[str | None] = Counter()
 
     def add(self, history: LoggedHistory, *, may_be_retry: bool = True) -> None:
         messages, form = history.messages, form_of(history.messages)
-        digests = _running_digests(history)
+        digests = _running_digests(history, each := digests_of(messages))
         shared = next((n for n in range(len(messages), 0, -1) if digests[n] in self._holders), 0)
         if shared == len(messages) and not history.answer:
             if may_be_retry:
@@ -80,6 +96,10 @@ class Runs:
         opening = next((n for n, each in enumerate(messages, 1) if not form.is_instruction(each)), 0)
         settled = form.last_turn(messages[:turn_start])[1] or opening
         self._fork_allowance += _FORK_ALLOWANCE_PER_HISTORY
+        history.setup = history.setup._replace(system_messages=system_messages(messages))
+        # A host that cuts or rewrites its history still sends the turn that it sent last.
+        turns = [(history.name, *each[end - 1 : end + 1]) for end in (turn_end, settled) if end > opening]
+        rewritten = next(filter(None, map(self._by_last_turn.get, turns)), None) if history.answer else None
 
         if shared < len(messages) and (run := self._take("whole", digests[shared], history.scope)):
             run.branch.messages += messages[shared:]
@@ -88,7 +108,12 @@ class Runs:
         elif 0 < shared <= turn_start and (run := self._take("settled", digests[settled], history.scope)):
             _replace_ending(run.branch, messages, settled, turn_start)
         elif shared and _is_no_coincidence(history, shared):
-            run = self._fork(self._holders[digests[shared]], history, shared)
+            parent = self._holders[digests[shared]]
+            run = self._fork(
+                parent, history, shared, rewritten[1] if rewritten else parent.branch.last_sent()
+            )
+        elif rewritten:
+            run, shared = self._fork(rewritten[0], history, 0, rewritten[1]), 0
         else:
             run, shared = self._start(history), 0
             if history.answer and has_tool_call(messages):
@@ -97,14 +122,17 @@ class Runs:
                 self._problems.warn(history.line, _PIECE)
 
         _add_calls(run, history, shared)
+        run.conversation.names_in_replies.update(_names_in(history.reply))
+        run.conversation.has_last_reply = bool(history.reply) or form.is_from_model(messages[-1])
+        if history.answer and turns:
+            self._by_last_turn[turns[0]] = run, run.branch.last_sent()
         self._holders.update(dict.fromkeys(digests[min(shared, turn_start) + 1 :], run))
         self._wait(run, history.scope, whole=digests[-1], settled=digests[turn_end or opening])
 
     def conversations(self) -> Iterator[RecordedConversation]:
         for run in self._runs:
-            branch = run.branch.opened_with(run.preamble) if run.preamble else run.branch
-            if any(not call.inherited for call in branch.calls):
-                run.conversation.branches.append(branch)
+            if any(not call.inherited for call in run.branch.calls):
+                run.conversation.branches.append(run.branch)
         return (conversation for conversation in self._conversations if conversation.branches)
 
     def _has_answer(self, digest: int, answer: RecordedCall | None) -> bool:
@@ -112,21 +140,23 @@ class Runs:
         return bool(answer and _stamp(answer)) and answer in self._holders[digest].branch.calls
 
     def _start(self, history: LoggedHistory) -> _Run:
-        self._conversations.append(
-            conversation := RecordedConversation(
-                run_name(len(self._conversations) + 1), 1, [], tools=history.tools
-            )
-        )
-        self._runs.append(_Run(conversation, Branch(history.messages), history.preamble, history.model))
+        self._names[history.name] += 1
+        name = run_name(number := self._names[history.name])
+        if history.name:
+            name = history.name if number == 1 else f"{history.name}, {name}"
+        self._conversations.append(conversation := RecordedConversation(name, 1, []))
+        self._runs.append(_Run(conversation, Branch(history.messages), history.model, history.setup))
         return self._runs[-1]
 
-    def _fork(self, parent: _Run, history: LoggedHistory, shared: int) -> _Run:
+    def _fork(self, parent: _Run, history: LoggedHistory, shared: int, before: Sent | None) -> _Run:
+        if history.answer:
+            history.answer.follows = before
         calls = list(takewhile(lambda call: call.history_len < shared, parent.branch.calls))
         if len(calls) > self._fork_allowance:
             calls = []
         self._fork_allowance -= len(calls)
         branch = Branch(history.messages, [replace(call, inherited=True) for call in calls])
-        self._runs.append(_Run(parent.conversation, branch, history.preamble, history.model))
+        self._runs.append(_Run(parent.conversation, branch, history.model, history.setup))
         return self._runs[-1]
 
     def _wait(self, run: _Run, scope: Hashable, **digests: int) -> None:
@@ -173,10 +203,10 @@ def _is_no_coincidence(history: LoggedHistory, shared: int) -> bool:
     return is_stamped or has_call_id(history.messages[:shared])
 
 
-def _running_digests(history: LoggedHistory) -> list[int]:
+def _running_digests(history: LoggedHistory, digests: list[int]) -> list[int]:
     """A reply with another id or time is another reply, whatever it says."""
     stamps = {call.history_len: _stamp(call) for call in history.calls}
-    return running((digest, stamps.get(index)) for index, digest in enumerate(digests_of(history.messages)))
+    return running((digest, stamps.get(index)) for index, digest in enumerate(digests))
 
 
 def _replace_ending(branch: Branch, messages: list[Any], settled: int, turn_start: int) -> None:
@@ -189,10 +219,27 @@ def _replace_ending(branch: Branch, messages: list[Any], settled: int, turn_star
 def _add_calls(run: _Run, history: LoggedHistory, shared: int) -> None:
     calls = run.branch.calls
     first_new = max(shared, calls[-1].history_len + 1 if calls else 0)
+    # Equal parts are kept once, since a log repeats them at every call.
+    setup = Setup(*(old if old == new else new for old, new in zip(run.setup, history.setup, strict=True)))  # type: ignore[arg-type]
     for call in history.calls:
         if call.history_len >= first_new:
             call.model = call.model or run.model  # a new reply answers the request before
+            if not any(call.setup):
+                call.setup = run.setup if call.history_len == shared else setup
             calls.append(call)
     if history.answer:
+        history.answer.setup = setup
         calls.append(history.answer)
-    run.model = history.model
+    run.model, run.setup = history.model, setup
+
+
+def _names_in(reply: object) -> Iterator[str]:
+    """Every name in a response of any form, and so those of the tools that it calls."""
+    pending = [reply]
+    for value in map(unquoted, pending):
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            pending += (held for key, held in value.items() if key != "tools")  # Responses repeats those
+            if isinstance(name := value.get("name"), str):
+                yield name

@@ -15,11 +15,20 @@ REQUESTS = ("gcp.vertex.agent.llm_request", "langfuse.observation.input", "input
 # Our own names. Each gathers attributes that must stay together when two spans of one call are merged.
 INDEXED = "indexed messages"
 EVENTS = "messages in events"
+REPLIES = "what was recorded of the response"
+SESSION = "its session"
 UNREAD = "messages in an unknown convention"
 
 _INFERENCE = ("chat", "generate_content", "text_completion")
 _APPROVED = "pydantic_ai.approval.approved"
-_KEPT = ("gen_ai.", "llm.", "langfuse.observation.model.", "session.id", *REQUESTS)
+_KEPT = ("gen_ai.", "llm.", "langfuse.observation.model.", *REQUESTS)
+_SESSIONS = ("gen_ai.conversation.id", "session.id", "langfuse.session.id")
+_REPLY = (
+    *("gen_ai.output.messages", "gen_ai.completion", "llm.output_messages", "llm.completions"),
+    *("output.value", "langfuse.observation.output", "gcp.vertex.agent.llm_response"),
+)
+CHOICE = "gen_ai.choice"  # the event that holds a response
+HIDDEN = ("__REDACTED__", "<elided>")  # OpenInference's and ADK's
 _INDEXED = re.compile(r"(?:llm\.input_messages|gen_ai\.prompt|llm\.prompts)\.(\d{1,9})\.(?:message\.)?(.+)")
 _MESSAGE_EVENT = re.compile(r"gen_ai\.(\w+)\.message")
 
@@ -65,10 +74,15 @@ class Span:
         self.is_inference = operation in _INFERENCE
         denials = (attributes for _, attributes in events if attributes.get(_APPROVED) is False)
         self.rejected = tuple(filter(None, (as_text(each.get("gen_ai.tool.call.id")) for each in denials)))
-        kept = {OPERATION: operation, "mode": recorded.get("mode")}
+        kept = {OPERATION: operation, "mode": recorded.get("mode"), SESSION: first_of(recorded, _SESSIONS)}
         if self.is_inference:
             kept |= langfuse_usage.as_attributes(recorded.get("langfuse.observation.usage_details"))
             kept[EVENTS] = [message for event in events if (message := message_in(event))]
+            kept[REPLIES] = [fields for name, fields in events if name == CHOICE] + [
+                {key.rpartition(".")[2]: value}
+                for key, value in recorded.items()
+                if key.startswith(_REPLY) and value and value not in (*HIDDEN, "{}")
+            ]
             kept |= self._of_call(recorded)
         self.attributes = {key: value for key, value in kept.items() if value or value == 0}
         return self

@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 
 from otel_prune.tools.replay.conversation import Json, RecordedCall
+from otel_prune.tools.replay.problems import TranscriptError
+from otel_prune.tools.replay.sameness import form_of
 from otel_prune.tools.replay.transcripts.fields import as_count, as_text, as_usage_report, first_of
 from otel_prune.tools.replay.transcripts.span import (
     EVENTS,
     GENAI_MESSAGES,
     INDEXED,
     OPERATION,
+    REPLIES,
     REQUESTS,
     Span,
 )
+from otel_prune.tools.replay.transcripts.span_messages import request_in
 
 _MESSAGES = (GENAI_MESSAGES, INDEXED, EVENTS, *REQUESTS)
 _PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider")
@@ -67,12 +72,9 @@ def model_calls(spans: Iterable[Span]) -> list[Span]:
         else:
             logs[span.trace, span.parent, span.start or len(logs), repr(span.attributes.get(EVENTS))] = span
     for log in sorted(logs.values(), key=_order):
-        if (
-            not log.is_inference
-            and EVENTS in log.attributes
-            and (parent := by_id.get((log.trace, log.parent)))
-        ):
-            parent.attributes.setdefault(EVENTS, []).extend(log.attributes[EVENTS])
+        if not log.is_inference and (parent := by_id.get((log.trace, log.parent))):
+            for key in log.attributes.keys() & {EVENTS, REPLIES}:
+                parent.attributes.setdefault(key, []).extend(log.attributes[key])
     inference = sorted((span for span in (*by_id.values(), *logs.values()) if span.is_inference), key=_order)
     calls = list(_without_echoes(sorted(_innermost(inference, by_id), key=_order)))
     _add_cached_tokens(calls)
@@ -126,7 +128,7 @@ def _is_answered(span: Span) -> bool:
     if _count(span, _PROMPT) or _count(span, _OUTPUT) or _cached(span):
         return True
     # The GenAI conventions note an answer. In the others only a failure leaves a mark.
-    signs = ("gen_ai.output.messages", _RESPONSE_ID, INDEXED, *REQUESTS)
+    signs = (REPLIES, _RESPONSE_ID, INDEXED, *REQUESTS)
     return not span.has_failed and first_of(span.attributes, signs) is not None
 
 
@@ -169,20 +171,53 @@ def _enclosing(span: Span, by_id: dict[_Key, Span]) -> list[Span]:
 
 
 def _without_echoes(calls: list[Span]) -> Iterator[Span]:
-    """Two libraries' spans of one call need not be nested. Then they share a moment, and an id or a size."""
-    latest: dict[Hashable, Span] = {}
+    """Two libraries' spans of a call need not be nested. They share a moment, and an id, size or request."""
+    running: defaultdict[Hashable, list[Span]] = defaultdict(list)
     libraries: defaultdict[Span, set[str]] = defaultdict(set)
+    needs_requests = len(set(map(_library, calls))) > 1 and not all(map(_size, calls))
     for span in calls:
-        tokens = [_count(span, _PROMPT), _count(span, _OUTPUT)]
-        keys = [
-            key for key in (as_text(span.attributes.get(_RESPONSE_ID)), all(tokens) and (*tokens,)) if key
+        marks = (as_text(span.attributes.get(_RESPONSE_ID)), _size(span), needs_requests and _progress(span))
+        lists = [running[mark] for mark in marks if mark]
+        for spans in lists:
+            spans[:] = (each for each in spans if span.start <= each.end + _SECONDS_APART)
+        others = (each for spans in lists for each in spans if _library(span) not in libraries[each])
+        if first := next((each for each in others if _may_be_one(each, span)), None):
+            first.attributes = span.attributes | first.attributes
+            libraries[first].add(_library(span))
+            continue
+        libraries[span].add(_library(span))
+        for spans in lists:
+            spans.append(span)
+        yield span
+
+
+def _library(span: Span) -> str:
+    return span.library or span.name  # the console's export names no library
+
+
+def _size(span: Span) -> tuple[int, int] | None:
+    tokens = _count(span, _PROMPT), _count(span, _OUTPUT)
+    return tokens if all(tokens) else None
+
+
+def _progress(span: Span) -> tuple[int, str] | None:
+    """What all libraries' records of one request agree on: how many tool calls, and the user's last words."""
+    try:
+        messages = request_in(replace(span, attributes=dict(span.attributes)), prefers_indexed=False)[
+            "messages"
         ]
-        for first in filter(None, map(latest.get, keys)):
-            if span.library not in libraries[first] and span.start <= first.end + _SECONDS_APART:
-                first.attributes = span.attributes | first.attributes
-                libraries[first].add(span.library)
-                break
-        else:
-            libraries[span].add(span.library)
-            latest.update(dict.fromkeys(keys, span))
-            yield span
+    except TranscriptError:
+        return None
+    form = form_of(messages)
+    prompts = (each for each in reversed(messages) if each.get("role") == "user" and not form.results(each))
+    words = form.text_of(first_of(next(prompts, {}), ("content", "parts")))
+    return sum(len(form.calls(each)) for each in messages), words
+
+
+def _may_be_one(one: Span, other: Span) -> bool:
+    if _is_same_response(one, other):
+        return True
+    if _size(one) and _size(other):
+        return _size(one) == _size(other)
+    names = sorted((as_text(first_of(each.attributes, _MODEL)) or "" for each in (one, other)), key=len)
+    return names[0] in names[1]  # one may have a date or a provider too

@@ -15,6 +15,7 @@ from otel_prune.tools.replay.transcripts.fields import as_object, as_objects, fi
 from otel_prune.tools.replay.transcripts.span import (
     EVENTS,
     GENAI_MESSAGES,
+    HIDDEN,
     INDEXED,
     REQUESTS,
     UNREAD,
@@ -35,7 +36,6 @@ _NO_MESSAGES = (
     "or went to log records that are not in this file (Tempo and Jaeger keep no logs)"
 )
 _NO_CONTENT = "the messages were recorded without their content"
-_HIDDEN = ("__REDACTED__", "<elided>")  # OpenInference's and ADK's
 _INDEXED_TOOL = re.compile(r"llm\.(?:tools|request\.functions)\.(\d{1,9})\.(?:tool\.)?(.+)")
 # The fields of one block or tool call of an indexed message, under OpenInference's or OpenLLMetry's names.
 _PART = re.compile(r"(contents|tool_calls)\.(\d{1,9})\.(?:message_content\.|tool_call\.)?(?:function\.)?(.+)")
@@ -120,7 +120,7 @@ def _checked(request: Json) -> Json:
     messages = request["messages"]
     if detect(messages) is None:
         raise TranscriptError(message_array.UNKNOWN_MESSAGES)
-    if any(message.get("content") in _HIDDEN for message in messages):
+    if any(message.get("content") in HIDDEN for message in messages):
         raise TranscriptError(_NO_CONTENT)
     return request
 
@@ -134,7 +134,7 @@ def _why_there_are_none(span: Span) -> TranscriptError:
         return CutShortError(TOO_LONG)
     if isinstance(value, str) and value.lstrip('"').startswith("<truncated"):  # Langfuse's
         return CutShortError(TOO_LONG)
-    if value in (*_HIDDEN, "{}"):
+    if value in (*HIDDEN, "{}"):
         return TranscriptError(_NO_CONTENT)
     if name := name or span.attributes.get(UNREAD):
         return TranscriptError(f"`{name:.80}` is not a list of messages in a form that replay reads")

@@ -15,7 +15,7 @@ from otel_prune.tools.replay.transcripts.fields import (
     as_time,
     first_of,
 )
-from otel_prune.tools.replay.transcripts.span import EVENTS, Span, message_in
+from otel_prune.tools.replay.transcripts.span import CHOICE, EVENTS, REPLIES, Span, message_in
 
 # The APIs of Tempo, Jaeger, Phoenix and Langfuse put one more object around what they export.
 _WRAPPERS = ("trace", "result", "data")
@@ -46,7 +46,7 @@ def spans_in(line: int, value: object) -> Iterator[Span]:
         for each in (holder, *as_objects(holder.get("observations"))):
             if "span_id" in as_object(each.get("context")) and "attributes" in each:
                 yield _printed_span(line, each)
-            elif "type" in each and "id" in each and _field(each, "traceId") and _field(each, "startTime"):
+            elif "type" in each and "id" in each and _field(each, "traceId"):
                 yield _observation(line, each, holder)
 
 
@@ -85,8 +85,11 @@ def _logged(line: int, log: Json, library: str) -> Span:
     attributes = _pairs(log.get("attributes"))
     name = _text(_field(log, "eventName") or attributes.get("event.name"))
     span = Span(line, name, trace, "", parent, at, at, attributes, library=library).condense()
-    if message := message_in((name, as_object(_plain(log.get("body"))))):
+    body = as_object(_plain(log.get("body")))
+    if message := message_in((name, body)):
         span.attributes, span.is_inference = {EVENTS: [message]}, False
+    elif name == CHOICE:
+        span.attributes, span.is_inference = {REPLIES: [body]}, False
     return span
 
 
@@ -132,6 +135,7 @@ def _observation(line: int, observation: Json, trace: Json) -> Span:
     attributes = {
         "langfuse.observation.type": observation.get("type"),
         "langfuse.observation.input": observation.get("input"),
+        "langfuse.observation.output": observation.get("output"),
         "langfuse.observation.model.name": observation.get("model")
         or _field(observation, "providedModelName"),
         "langfuse.observation.usage_details": _field(observation, "usageDetails") or observation.get("usage"),

@@ -5,7 +5,15 @@ from dataclasses import replace
 from itertools import pairwise
 
 from otel_prune.providers.usage import read_usage
-from otel_prune.tools.replay.conversation import Branch, Json, RecordedCall, RecordedConversation, run_name
+from otel_prune.tools.replay.conversation import (
+    Branch,
+    Json,
+    RecordedCall,
+    RecordedConversation,
+    Setup,
+    link,
+    run_name,
+)
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts.fields import as_count, as_object, as_objects, as_time
@@ -66,9 +74,8 @@ def _snapshot(line: int, data: Json, problems: FileProblems) -> LoggedHistory:
     messages = _checked(as_objects(data["messages"]))
     if as_count(as_object(data.get(_MANAGER)).get("removed_message_count")):
         problems.warn(line, _TRIMMED)
-    system = data.get("system_prompt")
-    preamble = {"role": "system", "content": system} if system else None
-    return LoggedHistory(line, list(map(as_sent, messages)), calls_in(messages), preamble=preamble)
+    setup = Setup(data.get("system_prompt"))
+    return LoggedHistory(line, list(map(as_sent, messages)), calls_in(messages), setup=setup)
 
 
 def _from_messages(saved: list[Json], manager: Json) -> Iterator[RecordedConversation]:
@@ -83,12 +90,13 @@ def _from_messages(saved: list[Json], manager: Json) -> Iterator[RecordedConvers
         call.at = as_time(saved[max(0, call.history_len - 1)].get("created_at"))
         made_at[call.history_len] = call
     trims = [(0, 0), *_trims(messages, calls, manager), (len(messages), 0)]
-    part = 0
+    branches = []
     for (since, start), (until, _) in pairwise(trims):
         own = [replace(made_at[at], history_len=at - start) for at in range(since, until) if at in made_at]
         if own:
-            part += 1
-            yield RecordedConversation(run_name(1), part, [Branch(messages[start:until], own)])
+            branches.append(Branch(messages[start:until], own))
+    link(branches)
+    return (RecordedConversation(run_name(1), part, [branch]) for part, branch in enumerate(branches, 1))
 
 
 def _trims(messages: list[Json], calls: list[RecordedCall], manager: Json) -> list[_Trim]:

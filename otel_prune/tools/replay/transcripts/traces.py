@@ -7,9 +7,9 @@ from otel_prune.tools.replay.conversation import RecordedConversation
 from otel_prune.tools.replay.problems import FileProblems, TranscriptError
 from otel_prune.tools.replay.records import Record
 from otel_prune.tools.replay.transcripts import request_log, trace_checks
-from otel_prune.tools.replay.transcripts.fields import as_text, first_of
+from otel_prune.tools.replay.transcripts.fields import as_text
 from otel_prune.tools.replay.transcripts.runs import LoggedHistory, Runs, holds_only_newest
-from otel_prune.tools.replay.transcripts.span import GENAI_MESSAGES, INDEXED, Span
+from otel_prune.tools.replay.transcripts.span import GENAI_MESSAGES, INDEXED, REPLIES, SESSION, Span
 from otel_prune.tools.replay.transcripts.span_calls import as_call, model_calls
 from otel_prune.tools.replay.transcripts.span_messages import CutShortError, request_in, whole_request_in
 from otel_prune.tools.replay.transcripts.spans import spans_in
@@ -18,6 +18,7 @@ _ONLY_NEWEST = (
     "the span holds only the newest messages "
     "(the server kept the history, or `include_message_history=False`)"
 )
+_NO_START = "a span has no start time, so replay cannot put its call in order"
 _ALREADY_PRUNED = (
     "this was recorded while pruning was active, so its usage is not that of an unpruned run; "
     "record in shadow mode"
@@ -32,13 +33,18 @@ def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Recorded
     runs = Runs(problems)
     spans = list(_spans(records, problems))
     calls = model_calls(spans)
+    if calls and not calls[0].start:
+        raise TranscriptError(_NO_START, calls[0].line)
+    # Often only a trace's outermost span names its session.
+    sessions = {span.trace: span.attributes[SESSION] for span in spans if SESSION in span.attributes}
     # A whole request is the truer record. But where a library lacks one, its others would not join up.
     indexed = [span for span in calls if INDEXED in span.attributes and GENAI_MESSAGES not in span.attributes]
     lack_requests = {span.library for span in indexed if not whole_request_in(span)}
     unread = 0
     for span in calls:
         try:
-            history = _history(span, prefers_indexed=span.library in lack_requests)
+            session = as_text(span.attributes.get(SESSION) or sessions.get(span.trace))
+            history = _history(span, session, prefers_indexed=span.library in lack_requests)
         except CutShortError as error:
             # A limit cuts the longest calls, which are those that pruning is for. The rest would mislead.
             raise TranscriptError(error.cause, span.line) from None
@@ -66,7 +72,7 @@ def _spans(records: Iterable[Record], problems: FileProblems) -> Iterator[Span]:
             yield span
 
 
-def _history(span: Span, *, prefers_indexed: bool) -> LoggedHistory:
+def _history(span: Span, session: str | None, *, prefers_indexed: bool) -> LoggedHistory:
     request = request_in(span, prefers_indexed=prefers_indexed)
     if holds_only_newest(messages := request["messages"]):
         raise TranscriptError(_ONLY_NEWEST)
@@ -77,7 +83,8 @@ def _history(span: Span, *, prefers_indexed: bool) -> LoggedHistory:
         span.line,
         messages,
         answer=call,
-        preamble=request_log.preamble_of(request),
-        tools=request_log.tools_of(request),
-        scope=as_text(first_of(span.attributes, ("gen_ai.conversation.id", "session.id"))) or span.trace,
+        setup=request_log.setup_of(request),
+        reply=span.attributes.get(REPLIES),
+        name=session,
+        scope=session or span.trace,
     )

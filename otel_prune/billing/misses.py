@@ -82,11 +82,13 @@ def _cause(plan: Plan, answer: Answer) -> MissCause:
         return "model_changed"
     if last and answer.cached.expired and has_expired(last.at, endpoint, markers, plan.at):
         return "expired"
+    if _has_history_changed(plan):  # a compaction often moves the instructions too
+        return "history_changed"
     if before := answer.last_digests:
         digests = plan.copy.request.preamble.digests
         if digests != before:
             return "instructions_changed" if digests.tools == before.tools else "tools_changed"
-    if _has_history_changed(plan) or answer.by_worker:
+    if answer.by_worker:
         return "history_changed"
     if plan.copy.conversation.mode == "active" and answer.is_edited:
         return "fire"

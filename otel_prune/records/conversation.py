@@ -43,7 +43,7 @@ class Conversation:
         return self.ledger.savings(0, self.fires.cleared)
 
     def refetches(self, cleared: int) -> list[tuple[int, int]]:
-        """The rows that repeat one of the first `cleared` after that was cleared, and their calls' indexes."""
+        """The rows that repeat one of the first `cleared` after it was gone, with their calls' indexes."""
         repeats = zip(*values_of(self.history.repeats), strict=True)
         return [
             (row, at) for row, earlier, at in repeats if earlier < min(cleared, self.fires.cleared_at(at))

@@ -120,7 +120,7 @@ def test_each_reason_for_a_skip_is_explained(replay, monkeypatch):
     assert "signed_reasoning: There is enough to clear, but the model binds" in output
     assert "no_candidates: No result before the boundary" in output
     assert "unsupported_request" not in output
-    assert set(findings.REASONS) == set(get_args(Reason))
+    assert set(findings.SKIP_REASONS) == set(get_args(Reason))
 
 
 def test_every_setting_in_force_is_shown_but_never_the_stores_url(replay, replay_json, monkeypatch):

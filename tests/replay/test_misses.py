@@ -3,9 +3,12 @@
 from pathlib import Path
 
 import pytest
+from rich.progress import Progress
 
+from otel_prune import PruneConfig
 from otel_prune.base.advice import CACHE_MISSES, LONG_CACHE
 from otel_prune.testing import Reply, ScriptedProvider, filler
+from otel_prune.tools.replay.run import replay_paths
 from tests.replay.conftest import words
 from tests.replay.samples import PRICED_MODEL, chat_run, claude_run, save
 
@@ -103,6 +106,11 @@ def test_a_system_message_that_changes_is_named_too(replay_json):
 
     assert list(misses) == ["instructions_changed"]
     assert misses["instructions_changed"]["tokens"] == sum(r.prompt_tokens for r in provider.requests[:-1])
+
+
+def test_a_result_that_several_of_a_windows_requests_hold_weighs_once():
+    report = replay_paths([logged(sliding_window)[0]], PruneConfig(), Progress(), charts=True)
+    assert report.tool_tokens == pytest.approx({"read": 2000 * (CALLS - 1)}, rel=0.05)
 
 
 def test_a_miss_costs_its_write_less_a_read(replay_json):

@@ -5,6 +5,7 @@ grows, so this skips that check and stays linear however long the conversation i
 """
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -31,10 +32,12 @@ from otel_prune.records.endpoint import Endpoints
 from otel_prune.records.ledger import DEFAULT_RATE
 from otel_prune.records.recognition import WorkingCopy, mark_answered
 from otel_prune.records.request import CallInfo, Preamble, Request
+from otel_prune.telemetry.catalogue import REASONS
 from otel_prune.tools.replay.conversation import RecordedCall
 from otel_prune.tools.replay.transcripts import pydantic_ai
 
 TOKENS_A_BYTE = DEFAULT_RATE  # of a call that has no usage
+SKIP_REASONS = REASONS
 
 
 class _Silence(Warnings):
@@ -94,9 +97,11 @@ class Rehearsal:
             before.history.fingerprints, before.history.anchor = last.fingerprints, last.anchor
         return self._call(messages, call, read_usage(call.usage), before)
 
-    def tokens_by_tool(self, messages: Sequence[Any]) -> dict[str, int]:
-        rows = len(self._conversation.history.results.indexes)
-        return dict(savings_by_tool(self._conversation, Request.of(self._form, messages, CallInfo()), rows))
+    def tokens_by_tool(self, messages: Sequence[Any], start: int) -> Counter[str]:
+        """Of the results from this message on."""
+        conversation, request = self._conversation, Request.of(self._form, messages, CallInfo())
+        earlier, rows = map(conversation.history.rows_before, (start, len(messages)))
+        return savings_by_tool(conversation, request, rows) - savings_by_tool(conversation, request, earlier)
 
     def _call(
         self,

@@ -30,7 +30,6 @@ def rehearse(
     Once exhausted, it has filled `tool_tokens` with the weight of each tool's output.
     """
     for branch in conversation.branches:
-        in_branch: Counter[str] = Counter()
         opening = system_messages(branch.messages)
         for start, calls in _uncut_stretches(branch):
             rehearsal, history = Rehearsal(config, conversation.rejected), opening[:]
@@ -48,9 +47,16 @@ def rehearse(
                     rehearsed = _with_miss_after(call.follows, sent, call, rehearsed, config)
                 yield rehearsed
             if tool_tokens is not None:
-                in_branch.update(rehearsal.tokens_by_tool(history))
-        if tool_tokens is not None:
-            tool_tokens |= in_branch  # the larger and not the sum, since branches share their opening
+                is_fork = branch is not conversation.branches[0] and not start
+                tool_tokens.update(
+                    rehearsal.tokens_by_tool(history, _first_new_turn(branch) if is_fork else 0)
+                )
+
+
+def _first_new_turn(branch: Branch) -> int:
+    """Where the turn starts that its first call of its own answers. An earlier branch has all before that."""
+    length = next((call.history_len for call in branch.calls if not call.inherited), len(branch.messages))
+    return form_of(branch.messages).last_turn(branch.messages[:length])[0]
 
 
 def _with_miss_after(

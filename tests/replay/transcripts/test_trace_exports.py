@@ -73,10 +73,7 @@ def test_calls_that_two_conventions_record_with_no_usage_count_once(other):
     lacking = without("llm.token_count", "gen_ai.usage", "llm.usage", "gen_ai.response.id")
     traces = [edited(name, lacking) for name in ("openinference-openai", other)]
     for records in traces:
-        holders = ("llm.input_messages", "gen_ai.input.messages", "gen_ai.prompt")
-        calls = [
-            span for span in spans_of(records) if any(key.startswith(holders) for key in attributes_of(span))
-        ]
+        calls = [span for span in spans_of(records) if "chat" in span["name"].lower()]
         for second, span in enumerate(calls, 1_800_000_000):
             span["startTimeUnixNano"], span["endTimeUnixNano"] = second * 10**9, (second + 1) * 10**9
     assert [len(each.own_calls()) for each in read(*traces[0], *traces[1])] == [10]

@@ -2,7 +2,6 @@
 
 from otel_prune.base.advice import CACHE_MISSES, LONG_CACHE, LOSSES, Advice
 from otel_prune.base.reports import MissCause
-from otel_prune.telemetry.catalogue import REASONS
 from otel_prune.tools.replay.figures import Figures
 from otel_prune.tools.replay.outputs.wording import (
     change,
@@ -12,7 +11,7 @@ from otel_prune.tools.replay.outputs.wording import (
     size_of_change,
     tokens,
 )
-from otel_prune.tools.replay.rehearsal import TOKENS_A_BYTE
+from otel_prune.tools.replay.rehearsal import SKIP_REASONS, TOKENS_A_BYTE
 from otel_prune.tools.replay.report import ReplayReport
 
 FIRE = (
@@ -167,7 +166,7 @@ def cost_sentence(figures: Figures) -> str:
 
 def notes(report: ReplayReport) -> list[str]:
     total, found = report.total, []
-    if reasons := [f"{reason}: {why}" for reason, why in REASONS.items() if total.skips[reason]]:
+    if reasons := [f"{reason}: {why}" for reason, why in SKIP_REASONS.items() if total.skips[reason]]:
         found.append(" ".join(["Why calls were skipped.", *reasons]).replace("`", ""))
     if total.skips["signed_reasoning"] and report.config.signed_reasoning == "skip":
         found.append("Without your prune_signed_reasoning, Anthropic's server would clear for such a model.")

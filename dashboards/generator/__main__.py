@@ -1,7 +1,5 @@
-from dashboards.generator import ALERTS, FOLDER, alerts, generate
+from dashboards.generator import generate
 
-for name, text in generate().items():
-    (FOLDER / name).write_text(text, encoding="utf-8")
-    print(FOLDER / name)
-ALERTS.write_text(alerts(), encoding="utf-8")
-print(ALERTS)
+for path, text in generate().items():
+    path.write_text(text, encoding="utf-8")
+    print(path)

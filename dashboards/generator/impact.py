@@ -6,8 +6,8 @@ from grafana_foundation_sdk.models.common import BigValueTextMode
 
 from dashboards.generator import frame
 from dashboards.generator.comparison import Arms, Verdict
-from dashboards.generator.panels import GREY, Line, numbers, setting, verdict
-from dashboards.generator.promql import AGENT, matchers, series_name
+from dashboards.generator.panels import GREY, Answer, Line, first_answer, numbers, setting, value_mappings
+from dashboards.generator.promql import AGENT, matchers, recorded
 from otel_prune.telemetry import catalogue
 from otel_prune.tools.impact import CALLS, COST, MAX_USAGE_GAP, MIN_TASKS, REPEATS, SCORE, UNITS, Figure
 
@@ -20,9 +20,9 @@ _VERDICTS: dict[int, tuple[str, str]] = {
     Verdict.WORSE_WITHIN_MARGIN: ("Worse, but no worse than the margin", "yellow"),
     Verdict.WORSE: ("Worse", "red"),
     Verdict.UNDECIDED: ("Not enough data yet", GREY),
-    Verdict.NO_HOLDOUT: ("No tasks: set holdout=0.1", GREY),
-    Verdict.MISMATCH: ("Scores do not match tasks", "orange"),
+    Verdict.WORSE_THAN_MARGIN: ("Worse", "red"),
 }
+_MISMATCHED = ("Scores do not match tasks", "orange")
 _HOW = (
     "Better or worse means that the 95% interval of the difference leaves out zero. No worse than the "
     "margin means that its bad end is within the Margin that you set above. Not enough data yet does not "
@@ -85,7 +85,7 @@ def impact() -> model.Dashboard:
 
 def _add_variables(board: dashboard.Dashboard) -> None:
     # Scores may come from a job that makes no calls.
-    names = f'__name__=~"{series_name(catalogue.IMPACT_CALLS)}|{series_name(catalogue.IMPACT_SCORED)}"'
+    names = f'__name__=~"{recorded(catalogue.IMPACT_CALLS)}|{recorded(catalogue.IMPACT_SCORED)}"'
     job = frame.label_values("job", f"{{{names}}}", "job").label("Job")
     agent = frame.label_values("agent", f"{{{names}, {matchers('job')[0]}}}", AGENT).label("Agent")
     which_agents = "Combine only agents with the same holdout share. Scores that name no agent are `unknown`."
@@ -96,13 +96,14 @@ def _add_variables(board: dashboard.Dashboard) -> None:
 
 def _verdict(title: str, meaning: str, unit_of_margin: str, *figures: Figure) -> stat.Panel:
     """The verdict on the first of the figures that can be compared."""
-    verdicts = (
-        *(_ARMS.verdict(figure, "$margin") for figure in figures),
-        f"{Verdict.UNDECIDED} * {_ARMS.any(catalogue.IMPACT_CALLS)}",
-        f"vector({Verdict.NO_HOLDOUT})",
+    mismatches = _ARMS.mismatches() if SCORE in figures else ()
+    answers = (
+        *(Answer.when(query, *_MISMATCHED) for query in mismatches),
+        *(Answer(_ARMS.verdict(figure, "$margin"), _VERDICTS) for figure in figures),
+        Answer.when(_ARMS.any(catalogue.IMPACT_CALLS), *_VERDICTS[Verdict.UNDECIDED]),
     )
     return (
-        verdict(title, f"{meaning} {_HOW}", "\nor ".join(verdicts), _VERDICTS)
+        first_answer(title, f"{meaning} {_HOW}", *answers, otherwise="No tasks: set holdout=0.1")
         .display_name(f"margin: ${{margin}}{unit_of_margin}")
         .text_mode(BigValueTextMode.VALUE_AND_NAME)
         .text(common.VizTextDisplayOptions().title_size(14).value_size(24))
@@ -112,7 +113,7 @@ def _verdict(title: str, meaning: str, unit_of_margin: str, *figures: Figure) ->
 
 def _each_arm(figure: Figure) -> stat.Panel:
     unit, decimals, _, if_absent, meaning = _STYLES[figure]
-    means = [Line("{{mode}}", _ARMS.mean(figure, arm)) for arm in _SHOWN]
+    means = [Line(arm, _ARMS.mean(figure, arm)) for arm in _SHOWN]
     panel = numbers(figure.title, meaning, unit, *means, Line("change", _ARMS.change(figure)))
     as_share = [setting("unit", "percentunit"), setting("decimals", 0)]
     return _rounded(panel, decimals).no_value(if_absent).override_by_name("change", as_share)
@@ -124,11 +125,14 @@ def _difference(figure: Figure) -> stat.Panel:
     if figure.is_cost:
         needs += ", with usage and prices" if figure is COST else ", with usage"
     if figure is SCORE:
-        needs = f"Needs {MIN_TASKS} matching scores in each arm"
+        needs = f"Needs {MIN_TASKS} scores in each arm"
     description = f"{figure.title}, active less holdout, between the ends of its 95% interval. {needs}."
-    panel = numbers(
-        f"Difference in {word}", description, unit, Line("{{end}}", _ARMS.interval(figure, _ENDS))
-    )
+    lines = [Line("{{end}}", _ARMS.interval(figure, _ENDS))]
+    if figure is SCORE:
+        lines += [Line(_MISMATCHED[0], f"group({query})") for query in _ARMS.mismatches()]
+    panel = numbers(f"Difference in {word}", description, unit, *lines)
+    if figure is SCORE:
+        panel.override_by_name(_MISMATCHED[0], [value_mappings({"1": ("void", "orange")})])
     return _rounded(panel, decimals).no_value(needs)
 
 

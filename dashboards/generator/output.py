@@ -1,20 +1,22 @@
-"""The dashboards as the text of their files, and where the files go."""
+"""The text of every generated file, and where it goes."""
 
 import json
 from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
+from dashboards.generator.alerts import alerts
 from dashboards.generator.impact import impact
 from dashboards.generator.overview import overview
+from dashboards.generator.recording import recording_rules
 from dashboards.generator.tuning import tuning
 
-FOLDER = Path(__file__).parents[1] / "grafana" / "dashboards"
-ALERTS = Path(__file__).parents[1] / "prometheus" / "alerts.yaml"
+_ROOT = Path(__file__).parents[1]
 
 
-def generate() -> dict[str, str]:
-    return {
-        f"{build.__name__}.json": json.dumps(build(), cls=JSONEncoder, indent=2, sort_keys=True) + "\n"
-        for build in (overview, tuning, impact)
-    }
+def generate() -> dict[Path, str]:
+    files = {"prometheus/rules.yaml": recording_rules(), "prometheus/alerts.yaml": alerts()}
+    for build in (overview, tuning, impact):
+        text = json.dumps(build(), cls=JSONEncoder, indent=2, sort_keys=True)
+        files[f"grafana/dashboards/{build.__name__}.json"] = f"{text}\n"
+    return {_ROOT / name: text for name, text in files.items()}

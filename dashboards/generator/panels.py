@@ -1,6 +1,6 @@
 """The kinds of panel, styled once."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from string import ascii_uppercase
 from typing import NamedTuple, TypeVar
@@ -10,10 +10,12 @@ from grafana_foundation_sdk.models import common as options
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
+from dashboards.generator.promql import RULES_LOADED
+
 PROMETHEUS = options.DataSourceRef("prometheus", "${prometheus_datasource}")
 ACTIVE_COLOR, SHADOW_COLOR, HOLDOUT_COLOR = "blue", "purple", "yellow"
 GREY = "#6e7079"
-# OTLP exporters push once a minute by default, and `$__rate_interval` is at least four of these steps.
+# The rules record once a minute, and `$__rate_interval` is at least four of these steps.
 _MIN_STEP = "1m"
 _POINTS = 90  # agents make few calls a minute, so finer steps draw only noise
 
@@ -22,6 +24,7 @@ Steps = Sequence[tuple[float | None, str]]  # the colour from each value upwards
 
 
 NO_CALLS = "No calls in this range"
+NO_RULES = "Recording rules are not loaded"
 ABOVE_ZERO = 1e-9
 # A missing value takes the first step's colour, and a missing saving is no loss.
 SAVING_COLORS = ((None, "text"), (-1e12, "red"), (0, "text"), (ABOVE_ZERO, "green"))
@@ -44,6 +47,16 @@ class Line(NamedTuple):
     is_dashed: bool = False
 
 
+class Answer(NamedTuple):
+    query: str
+    shown: Mapping[int, tuple[str, str]]  # the words and colour for each of its values, from 0 to 9
+
+    @classmethod
+    def when(cls, condition: str, words: str, color: str) -> "Answer":
+        """The answer that holds if the condition has any result."""
+        return cls(f"group({condition})", {1: (words, color)})
+
+
 def numbers(title: str, description: str, unit: str, *named: Line) -> stat.Panel:
     """Named numbers, side by side."""
     return (
@@ -61,13 +74,21 @@ def numbers(title: str, description: str, unit: str, *named: Line) -> stat.Panel
     )
 
 
-def verdict(title: str, description: str, query: str, answers: Mapping[int, tuple[str, str]]) -> stat.Panel:
-    """Words on a colour, for each value of the query."""
+def first_answer(title: str, description: str, *answers: Answer, otherwise: str = NO_CALLS) -> stat.Panel:
+    """Words on a colour, from the first query that has a result. Missing rules come before any."""
+    no_rules = Answer(f"absent({RULES_LOADED})", {1: (NO_RULES, "red")})
+    # Each query has ten values of its own, and the panel shows the lowest.
+    ranked = [(10 * n, each) for n, each in enumerate((no_rules, *answers, Answer("vector(0)", {})), 1)]
+    words = {str(rank + value): shown for rank, each in ranked for value, shown in each.shown.items()}
+    words[str(ranked[-1][0])] = (otherwise, GREY)
+    description += f' If it says "{NO_RULES}", list rules.yaml under rule_files in Prometheus.'
     return (
-        numbers(title, description, "none", Line("verdict", query))
-        .mappings([_value_map({str(int(value)): answer for value, answer in answers.items()})])
+        numbers(title, description, "none", *(Line(str(n), f"{n} + {each.query}") for n, each in ranked))
+        .with_transformation(_step("reduce", reducers=["min"]))
+        .reduce_options(common.ReduceDataOptions().calcs(["min"]))
+        .mappings([_value_map(words)])
         .text_mode(options.BigValueTextMode.VALUE)
-        .text(common.VizTextDisplayOptions().value_size(20))
+        .text(common.VizTextDisplayOptions().value_size(18))
         .color_mode(options.BigValueColorMode.BACKGROUND_SOLID)
     )
 
@@ -130,37 +151,29 @@ def distribution(title: str, description: str, buckets: str, bounds: Sequence[fl
     )
 
 
-def listing(
-    title: str,
-    description: str,
-    labels: Mapping[str, str],
-    *columns: Column,
-    last: tuple[str, Mapping[str, str]] | None = None,
-) -> table.Panel:
-    """A row for each combination of `labels`, which maps them to headings. The first column sorts it.
-
-    `last` is a query whose own labels become the last columns, with their headings.
-    """
-    queries = [column.query for column in columns]
-    # Grafana names the values of a lone query without its letter.
-    values = [f"Value #{letter}" for letter in ascii_uppercase] if len(queries) > 1 or last else ["Value"]
-    fields = {**labels, **{value: column.title for value, column in zip(values, columns, strict=False)}}
-    if last:
-        queries.append(last[0])
-        fields |= last[1]
+def rows(title: str, description: str, fields: Mapping[str, str], *queries: str) -> table.Panel:
+    """The results of all the queries, joined where their labels agree. `fields` has each column's heading."""
     order = {name: index for index, name in enumerate(fields)}
-    panel = (
+    return (
         _described(table.Panel(), title, description, "none")
         .targets(
             [_query(i, query).instant().format(PromQueryFormat.TABLE) for i, query in enumerate(queries)]
         )
         .with_transformation(_step("merge"))
         .with_transformation(_step("filterFieldsByName", include={"names": list(fields)}))
-        .with_transformation(_step("organize", indexByName=order, renameByName=fields))
-        .sort_by([common.TableSortByFieldState().display_name(columns[0].title).desc(True)])
+        .with_transformation(_step("organize", indexByName=order, renameByName=dict(fields)))
         .no_value(NO_CALLS)
         .min_width(80)
     )
+
+
+def listing(title: str, description: str, labels: Mapping[str, str], *columns: Column) -> table.Panel:
+    """A row for each combination of `labels`, which maps them to headings. The first column sorts it."""
+    # Grafana names the values of a lone query without its letter.
+    values = [f"Value #{letter}" for letter in ascii_uppercase] if len(columns) > 1 else ["Value"]
+    fields = {**labels, **{value: column.title for value, column in zip(values, columns, strict=False)}}
+    panel = rows(title, description, fields, *(column.query for column in columns))
+    panel.sort_by([common.TableSortByFieldState().display_name(columns[0].title).desc(True)])
     for name, heading in fields.items():
         if name not in values:  # a long name takes a second line
             panel.override_by_name(heading, [setting("custom.wrapText", True)])
@@ -179,10 +192,13 @@ def listing(
     return panel
 
 
-def text_colors(shown: Iterable[tuple[str, str]]) -> list[model.DynamicConfigValue]:
-    """The settings of a column that shows each of these texts in its colour."""
-    mapping = _value_map({text: (text, color) for text, color in shown})
-    return [setting("mappings", [mapping]), setting("custom.cellOptions", {"type": "color-text"})]
+def mapped_text(shown: Mapping[str, tuple[str, str]]) -> list[model.DynamicConfigValue]:
+    """The settings of a column that shows a text in a colour for each of these values."""
+    return [value_mappings(shown), setting("custom.cellOptions", {"type": "color-text"})]
+
+
+def value_mappings(shown: Mapping[str, tuple[str, str]]) -> model.DynamicConfigValue:
+    return setting("mappings", [_value_map(shown)])
 
 
 def thresholds(steps: Steps) -> dashboard.ThresholdsConfig:

@@ -1,21 +1,38 @@
-"""The PromQL. Every sum keeps `mode`, so shadow and holdout figures are never added to real ones."""
+"""The PromQL over recorded series. Sums keep `mode`, so shadow figures are never added to real ones."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from otel_prune.telemetry import catalogue
 from otel_prune.telemetry.catalogue import Instrument
 
 MODEL, AGENT, TOOL = "gen_ai_request_model", "gen_ai_agent_name", "gen_ai_tool_name"
 # Each dashboard variable and the label that it filters. A variable's choices depend on those before it.
 FILTERS = {"job": "job", "provider": "gen_ai_provider_name", "model": MODEL, "agent": AGENT, "mode": "mode"}
-# The longest that a live process may go without exporting. After that, its next sample counts from zero.
-LONGEST_SILENCE = "1h"
+# How often the rules record. A holdout has many series and is read a week at a time, so its step is longer.
+STEP_MINUTES, HOLDOUT_STEP_MINUTES = 1, 5
 
-EVALUATIONS = "prune_evaluations_total"
-_TOKENS, _COST, _UNITS = "prune_tokens_total", "prune_cost_total", "prune_units_total"
-_ACTIVE = 'mode="active"'
+RULES_LOADED = "prune:rules:loaded"
+BUDGETS = "prune:budgets:1m"  # calls by `protected_tokens`
+SPENT_COST, SPENT_UNITS = "prune:spent_cost:1m", "prune:spent_units:1m"  # in the scenario that was sent
+
 _BILLED = 'kind=~"uncached|cache_read|cache_write"'
+_DIFFERENT = 1.01  # the ends of a range are told apart once their ratio passes this
+
+
+def exported(instrument: Instrument, part: str = "total") -> str:
+    """The name that Prometheus gives to a counter, or to a histogram's `bucket`, `sum` or `count`."""
+    return f"{instrument.name.replace('.', '_')}{'_seconds' if instrument.unit == 's' else ''}_{part}"
+
+
+def recorded(instrument: Instrument, part: str = "total") -> str:
+    """The name of the series that holds what all workers added to it in each step."""
+    step = HOLDOUT_STEP_MINUTES if instrument in catalogue.IMPACT else STEP_MINUTES
+    return f"prune:{exported(instrument, part).removeprefix('prune_').removesuffix('_total')}:{step}m"
+
+
+EVALUATIONS = recorded(catalogue.EVALUATIONS)
+_TOKENS, _COST, _UNITS = map(recorded, (catalogue.TOKENS, catalogue.COST, catalogue.UNITS))
 
 
 def matchers(*variables: str) -> tuple[str, ...]:
@@ -26,31 +43,16 @@ def selector(metric: str, *conditions: str) -> str:
     return f"{metric}{{{', '.join(dict.fromkeys(conditions))}}}" if conditions else metric
 
 
-def series_name(counter: Instrument) -> str:
-    return f"{counter.name.replace('.', '_')}_total"
-
-
 def grouped(operator: str, labels: tuple[str, ...], series: str) -> str:
-    return f"{operator} by ({', '.join(labels)}) ({series})"
+    return f"{operator} by ({', '.join(labels)}) ({series})" if labels else f"{operator}({series})"
 
 
 def labelled(series: str, label: str, value: str) -> str:
     return f'label_replace({series}, "{label}", {json.dumps(value)}, "", "")'
 
 
-def counted(series: str, window: str) -> str:
-    """All that each counter counted in the window, with its first sample, which `increase` misses.
-
-    That is its highest value less its value before the window. Nothing is taken off if it is new, or has
-    restarted since. Only a counter that restarted between two samples of the window needs `increase`.
-    """
-    within = f"{series}[{window}]"
-    before = f"last_over_time({series}[{LONGEST_SILENCE}] offset {window}) <= min_over_time({within})"
-    return (
-        f"(\n  increase({within}) and resets({within}) > 0"
-        f"\n  or sum without (term) (max_over_time({within})"
-        f"\n    or {labelled(f'-({before})', 'term', 'before')})\n)"
-    )
+def copied(series: str, source: str, label: str) -> str:
+    return f'label_join({series}, "{label}", "", "{source}")'
 
 
 def constant(variable: str) -> str:
@@ -64,32 +66,36 @@ class Figures:
 
     window: str
     only: tuple[str, ...] = ()  # label matchers
-    by: tuple[str, ...] = ()  # the labels that sums keep, beside `mode`
+    by: tuple[str, ...] = ("mode",)  # the labels that sums keep
 
     def split_by(self, *labels: str) -> "Figures":
         return replace(self, by=(*self.by, *labels))
 
+    def where(self, *conditions: str) -> "Figures":
+        return replace(self, only=(*self.only, *conditions))
+
     def in_mode(self, mode: str) -> "Figures":
-        return replace(self, only=(*self.only, f'mode="{mode}"'))
+        return self.where(f'mode="{mode}"')
+
+    def in_all_modes(self) -> "Figures":
+        """For what was really spent, which is as real in one mode as in another."""
+        return replace(self, by=tuple(label for label in self.by if label != "mode"))
 
     def over(self, window: str) -> "Figures":
         return replace(self, window=window)
 
     def total(self, metric: str, *extra: str) -> str:
-        return self.summed(self._counted(metric, *extra))
-
-    def summed(self, series: str) -> str:
-        return grouped("sum", ("mode", *self.by), series)
+        return grouped("sum", self.by, self._counted(metric, *extra))
 
     def calls(self, *extra: str) -> str:
         return self.total(EVALUATIONS, *extra)
 
     def call_count(self) -> str:
         """`calls`, from a series that rises at each. A restart is unseen in one that goes from 1 to 1."""
-        return self.total("prune_duration_seconds_count")
+        return self.total(recorded(catalogue.DURATION, "count"))
 
     def calls_with_usage(self) -> str:
-        return self.total("prune_context_count")
+        return self.total(recorded(catalogue.CONTEXT, "count"))
 
     def fires(self) -> str:
         return self.calls('decision="fire"')
@@ -104,8 +110,8 @@ class Figures:
     def left_out(self) -> str:
         omitted = 'kind="omitted"'
         # Outside active mode the omitted tokens were sent, so the billed ones already include them.
-        whole = f"{self._counted(_TOKENS, _BILLED)} or {self._counted(_TOKENS, omitted, _ACTIVE)}"
-        return _share(self.total(_TOKENS, omitted), self.summed(whole))
+        whole = f"{self._counted(_TOKENS, _BILLED)} or {self.in_mode('active')._counted(_TOKENS, omitted)}"
+        return _share(self.total(_TOKENS, omitted), grouped("sum", self.by, whole))
 
     def cache_hit_ratio(self) -> str:
         return _share(self.total(_TOKENS, 'kind="cache_read"'), self.total(_TOKENS, _BILLED))
@@ -116,67 +122,87 @@ class Figures:
     def units(self, scenario: str) -> str:
         return self.total(_UNITS, f'scenario="{scenario}"')
 
-    def unpriced_units(self, scenario: str) -> str:
-        """The units of models without a price. Savings on priced ones would hide a loss among them."""
-        which = f'scenario="{scenario}"'
-        priced = f"last_over_time({selector(_COST, *self.only, which)}[{self.window}])"
-        return self.summed(f"{self._counted(_UNITS, which)} unless {priced}")
+    def spent(self) -> str:
+        return self.total(SPENT_COST)
 
-    def net_saving(self) -> str:
-        return _saving(self.cost)
+    def missed(self, *extra: str) -> str:
+        """What cache misses cost above a hit."""
+        return self.total(recorded(catalogue.MISS_COST), *extra)
 
-    def unpriced_saving(self) -> str:
-        return _saving(self.unpriced_units)
+    def needed(self) -> str:
+        """What was spent, less the misses: new tokens, and old ones at the price of a hit."""
+        return f"{self.spent()}\n- {self.missed()}\nor {self.spent()}"
 
-    def net_saving_share(self) -> str:
-        """The saving as a share of the unpruned input cost: in dollars, or else in token units."""
-        shares = (f"{of('pruned')}\n/\n({of('unpruned')} > 0)" for of in (self.cost, self.units))
-        return "1 - (" + "\nor\n".join(shares) + ")"
+    def missed_share(self) -> str:
+        """The share of the input's cost that was cache misses. It needs no price."""
+        return _share(self.total(recorded(catalogue.MISS_UNITS)), self.total(SPENT_UNITS))
+
+    def least_saving(self) -> str:
+        """The low end of the modelled saving, in dollars."""
+        return f"({self._baseline('min', _COST)} > 0)\n- {self.cost('pruned')}"
+
+    def most_saving(self) -> str:
+        """The high end, where it differs."""
+        return f"{self._higher_baseline(_COST)}\n- {self.cost('pruned')}"
+
+    def least_share_saved(self) -> str:
+        """The low end as a share of the input's cost: in dollars, or else in token units."""
+        dollars, units = (f"({self._baseline('min', metric)} > 0)" for metric in (_COST, _UNITS))
+        return f"1 - {self.cost('pruned')}\n/ {dollars}\nor 1 - {self.units('pruned')}\n/ {units}"
+
+    def most_share_saved(self) -> str:
+        """The high end, where it differs."""
+        dollars = f"1 - {self.cost('pruned')}\n/ {self._higher_baseline(_COST)}"
+        units = f"1 - {self.units('pruned')}\n/ {self._higher_baseline(_UNITS)}"
+        # Over several models the low end is in dollars as soon as one has a price, and so must this be.
+        return f"{dollars}\nor {units}" + ("" if MODEL in self.by else f"\nunless {self.spent()}")
 
     def failures(self, *extra: str) -> str:
         """Failures by `stage`. They have no provider, model or agent to filter by."""
         absent = matchers("provider", "model", "agent")
         unfiltered = replace(self, only=tuple(each for each in self.only if each not in absent))
-        return f"{unfiltered.split_by('stage').total('prune_errors_total', *extra)} > 0"
+        return f"{unfiltered.split_by('stage').total(recorded(catalogue.ERRORS), *extra)} > 0"
 
     def tool_tokens(self, kind: str) -> str:
-        return f"""({self.total("prune_tool_tokens_total", f'kind="{kind}"')} > 0)"""
+        return f"""({self.total(recorded(catalogue.TOOL_TOKENS), f'kind="{kind}"')} > 0)"""
 
     def refetches(self) -> str:
-        return self.total("prune_refetch_total")
+        return self.total(recorded(catalogue.REFETCH))
 
     def refetch_rate(self) -> str:
         """Refetches per active call. Shadow mode clears nothing, so its zero would be a false comfort."""
-        return _share(self.refetches(), self.calls(_ACTIVE))
+        return _share(self.refetches(), self.in_mode("active").calls())
 
-    def buckets(self, histogram: str, *extra: str) -> str:
-        return self.split_by("le").total(f"{histogram}_bucket", *extra)
+    def buckets(self, histogram: Instrument, *extra: str) -> str:
+        return self.split_by("le").total(recorded(histogram, "bucket"), *extra)
 
-    def quantile(self, quantile: float, histogram: str) -> str:
+    def quantile(self, quantile: float, histogram: Instrument) -> str:
         # The comparison drops the NaN of a period without calls.
         return f"histogram_quantile({quantile}, {self.buckets(histogram)}) >= 0"
 
-    def mean(self, histogram: str, *extra: str) -> str:
-        total, count = (self.total(f"{histogram}_{part}", *extra) for part in ("sum", "count"))
-        return f"{total}\n/\n({count} > 0)"
+    def mean(self, histogram: Instrument, *extra: str) -> str:
+        total, count = (self.total(recorded(histogram, part), *extra) for part in ("sum", "count"))
+        return f"{total}\n/ ({count} > 0)"
 
     def beside_budget(self, figure: str) -> str:
         """The figure, once for each `protected_tokens` that was in force."""
-        calls = f"{self._counted('prune_skip_total')} or {self._counted('prune_fire_total')}"
-        budgets = self.split_by("protected_tokens").summed(calls)
+        budgets = self.split_by("protected_tokens").total(BUDGETS)
         return f"0 * ({budgets} > 0)\n+ ignoring (protected_tokens) group_left ()\n({figure})"
 
+    def _baseline(self, end: str, metric: str) -> str:
+        """The `min` or `max` of the costs without pruning: by a host that compacts, and one that does not."""
+        return grouped(end, self.by, self.split_by("scenario").total(metric, 'scenario!="pruned"'))
+
+    def _higher_baseline(self, metric: str) -> str:
+        return f"({self._baseline('max', metric)}\n> {_DIFFERENT} * {self._baseline('min', metric)})"
+
     def _counted(self, metric: str, *extra: str) -> str:
-        return counted(selector(metric, *self.only, *extra), self.window)
+        return f"sum_over_time({selector(metric, *self.only, *extra)}[{self.window}])"
 
 
 def _share(part: str, whole: str) -> str:
     """The quotient: 0 where the part has no series yet, and nothing where there was no traffic."""
-    return f"({part}\nor 0 * {whole})\n/\n({whole} > 0)"
-
-
-def _saving(cost: Callable[[str], str]) -> str:
-    return f"({cost('unpruned')} > 0)\n-\n{cost('pruned')}"
+    return f"({part}\nor 0 * {whole})\n/ ({whole} > 0)"
 
 
 TOTAL = Figures("$__range", matchers(*FILTERS))

@@ -1,20 +1,35 @@
 """For whoever sets `protected_tokens` and `min_savings`. It shows one mode at a time."""
 
-from grafana_foundation_sdk.builders import bargauge, common, dashboard, table, tempo
+from grafana_foundation_sdk.builders import bargauge, common, dashboard, stat, table, tempo
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.common import DataSourceRef, ScaleDistribution
 from grafana_foundation_sdk.models.tempo import SearchTableType
 
-from dashboards.generator import frame, skips
-from dashboards.generator.panels import Column, Line, bars, chart, distribution, listing, setting, text_colors
+from dashboards.generator import frame, skips, symptoms
+from dashboards.generator.panels import (
+    GREY,
+    Answer,
+    Column,
+    Line,
+    bars,
+    chart,
+    distribution,
+    first_answer,
+    listing,
+    mapped_text,
+    setting,
+)
 from dashboards.generator.promql import (
     AGENT,
+    BUDGETS,
     EACH_AGENT,
     MODEL,
     TOOL,
     TOTAL,
     TREND,
     constant,
+    copied,
+    recorded,
     selector,
 )
 from otel_prune.telemetry import catalogue
@@ -24,14 +39,14 @@ _SPAN_COLUMNS = (
     *("gen_ai.agent.name", "gen_ai.request.model", "gen_ai.conversation.id", "protected_start_index"),
     *("protected_tokens", "tail_tokens", "candidate_count", "estimated_savings", "cleared_tools"),
 )
-_TAIL = "prune_tail_tokens"
+_TAIL = catalogue.TAIL_TOKENS
 _TALL, _SHORT = 12, 9  # room for the bars of a histogram of tokens, and of counts
 
 
 def tuning() -> model.Dashboard:
     board = frame.with_filters(frame.start("tuning", "Why calls are skipped, and how the settings fit."))
     _add_variables(board)
-    board.with_panel(_skips().span(24).height(9))
+    board.with_panel(_skips().span(19).height(9)).with_panel(_has_calls().span(5).height(9))
     board.with_row(dashboard.Row("Where do the tokens go?"))
     board.with_panel(_parts().span(8).height(8)).with_panel(_unused_tools().span(16).height(8))
     board.with_panel(_tools().span(24).height(8))
@@ -47,8 +62,8 @@ def tuning() -> model.Dashboard:
 def _add_variables(board: dashboard.Dashboard) -> None:
     board.with_variable(frame.filter_variable("mode").description("One at a time, so they never mix."))
     for name, label, metric in (
-        ("protected_tokens", "Budget line", "prune_skip_total"),
-        ("min_savings", "Threshold line", "prune_savings_count"),
+        ("protected_tokens", "Budget line", BUDGETS),
+        ("min_savings", "Threshold line", recorded(catalogue.SAVINGS, "count")),
     ):
         board.with_variable(
             frame.label_values(name, selector(metric, *TOTAL.only), name)
@@ -64,15 +79,24 @@ def _skips() -> table.Panel:
         "Skips by reason, and what to do",
         "Calls that cleared nothing new. Results that were cleared before still stay out of them.",
         {"reason": "Reason", "advice": "What to do"},
-        Column("Skips", skips.advised(skips.totals(TOTAL, EACH_AGENT)), "locale", 0, width=100),
-        Column("Of all calls", skips.advised(skips.shares(TOTAL, EACH_AGENT)), "percentunit", 1, width=110),
+        Column("Skips", copied(skips.totals(TOTAL), "reason", "advice"), "locale", 0, width=100),
+        Column("Of all calls", copied(skips.shares(TOTAL), "reason", "advice"), "percentunit", 1, width=110),
     )
     panel.override_by_name("Reason", [setting("custom.width", 180)])
-    return panel.no_value("No skips").override_by_name("What to do", text_colors(skips.ADVICE.values()))
+    return panel.no_value("No skips").override_by_name("What to do", mapped_text(skips.ADVICE))
+
+
+def _has_calls() -> stat.Panel:
+    return first_answer(
+        "Is there enough to tune by?",
+        f"Whether the chosen agents made {symptoms.ENOUGH_CALLS} calls in this mode and time range.",
+        Answer.when(f"{TOTAL.calls()} >= {symptoms.ENOUGH_CALLS}", "Yes", GREY),
+        Answer.when(f"{TOTAL.calls()} > 0", "Only a few calls", GREY),
+    )
 
 
 def _parts() -> bargauge.Panel:
-    parts, whole = (of.total("prune_prompt_tokens_total") for of in (TOTAL.split_by("part"), TOTAL))
+    parts, whole = (of.total(recorded(catalogue.PROMPT_TOKENS)) for of in (TOTAL.split_by("part"), TOTAL))
     panel = bars(
         "Prompt by part, as sent",
         "Each part's share of the input tokens. Pruning can shorten only results_kept: results before the "
@@ -89,7 +113,7 @@ def _unused_tools() -> table.Panel:
     each = TOTAL.split_by(AGENT, TOOL)
     # A tool counts as unused until its conversation calls it, so those that any call used are taken out.
     unused = f"({each.tool_tokens('unused')}\nunless {each.tool_tokens('added')})"
-    prompts = TOTAL.split_by(AGENT).total("prune_context_sum")
+    prompts = TOTAL.split_by(AGENT).total(recorded(catalogue.CONTEXT, "sum"))
     share = f"{unused}\n/ ignoring ({TOOL}) group_left ()\n{prompts}"
     panel = listing(
         "Tools declared and never called",
@@ -128,8 +152,8 @@ def _add_savings(board: dashboard.Dashboard) -> None:
         "The mean estimated saving of calls with candidates, in tokens. Skips that stay far below the line "
         "seldom become fires. Skips above it are waiting for their payback.",
         "short",
-        Line("fired", TREND.mean("prune_savings", fired), "green"),
-        Line("skipped", TREND.mean("prune_savings", skipped), "orange"),
+        Line("fired", TREND.mean(catalogue.SAVINGS, fired), "green"),
+        Line("skipped", TREND.mean(catalogue.SAVINGS, skipped), "orange"),
         Line("min_savings", constant("min_savings"), "text", is_dashed=True),
     )
     # Savings that are held back run to many times the threshold, and would flatten the rest.
@@ -139,7 +163,7 @@ def _add_savings(board: dashboard.Dashboard) -> None:
     for title, decision in (("Fires by tokens saved", fired), ("Skips by tokens passed up", skipped)):
         description = "Calls with candidates, by estimated_savings."
         panel = distribution(
-            title, description, TOTAL.buckets("prune_savings", decision), catalogue.SAVINGS.buckets
+            title, description, TOTAL.buckets(catalogue.SAVINGS, decision), catalogue.SAVINGS.buckets
         )
         board.with_panel(panel.span(8).height(_TALL))
 
@@ -177,14 +201,14 @@ def _add_boundary(board: dashboard.Dashboard) -> None:
         "Calls by protected_start_index",
         "The first protected message. At 0 the whole history fits the budget. Calls without a boundary are "
         "not counted.",
-        TOTAL.buckets("prune_protected_start_index"),
+        TOTAL.buckets(catalogue.PROTECTED_START_INDEX),
         catalogue.PROTECTED_START_INDEX.buckets,
     )
     candidates = distribution(
         "Calls by candidate_count",
         "The results that could be cleared, new at each call. Many at once means light results, or a fire "
         "that is being held.",
-        TOTAL.buckets("prune_candidate_count"),
+        TOTAL.buckets(catalogue.CANDIDATE_COUNT),
         catalogue.CANDIDATE_COUNT.buckets,
     )
     sources = bars(

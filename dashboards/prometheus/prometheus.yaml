@@ -3,6 +3,7 @@ global:
   evaluation_interval: 30s
 
 rule_files:
+  - rules.yaml
   - alerts.yaml
 
 storage:

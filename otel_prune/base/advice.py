@@ -65,3 +65,16 @@ SKIPS: dict[Reason, str] = {
     "refused": "Run otel-prune probe, which says what to set.",
     "error": "See the log, which names the error once.",
 }
+# For an agent most of whose calls skip with `no_candidates`, which is otherwise normal.
+STALLS = {
+    "no_usage": Advice(
+        "Usage is not arriving.", "Read streams to their end. With a session, call request.record(usage)."
+    ),
+    "only_first_calls": Advice(
+        "Most calls are a conversation's first.",
+        'Nothing, unless a process makes one call through a session: then set store="none".',
+    ),
+    "nothing_to_clear": Advice(
+        "Prompts are large, but not with old results.", "See on Tuning what fills them, and check keep_tools."
+    ),
+}

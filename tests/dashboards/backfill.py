@@ -14,18 +14,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from otel_prune.testing import Reply, filler
-from tests.dashboards.prometheus import backfilled_prometheus
+from tests.dashboards.prometheus import backfilled_prometheus, recorded_at
 from tests.dashboards.workers import (
     HEALTHY,
     LOSING,
-    NEVER_FIRES,
     REFETCHING,
+    SLIDING,
+    UNMARKED,
     UNPRICED,
     Exporter,
 )
 from tests.telemetry.tasks import generated_runs, report_calls, report_score, split
 
-MINUTES = 190
+MINUTES = 191
 SERVES_FOR = 1800  # seconds
 chance = random.Random(7)
 
@@ -53,18 +54,19 @@ def with_tools(habits, *tools, unused=()):
 USUAL = replace(HEALTHY, policy="auto")
 UNUSED = ("deploy", "mcp__issue_tracker__create_or_update_comment")
 CODER = with_tools(USUAL, "read_file", "grep", "read_file", "run_tests", "read_file", unused=UNUSED)
-RESEARCHER = with_tools(REFETCHING, "search", "fetch_page", "search", "fetch_page")
+RESEARCHER = with_tools(replace(REFETCHING, policy="auto"), "search", "fetch_page", "search", "fetch_page")
 REVIEWER = replace(USUAL, agent="reviewer", model="claude-sonnet-5", config={"mode": "shadow"})
 HOSTED = replace(UNPRICED, agent="summarizer", policy="auto", config={"protected_tokens": 12_000})
 # Each job's habits, how many conversations at once, and the minutes in which they run.
 JOBS = {
     "agents": (
-        (replace(CODER, calls=60, result_tokens=around(2500)), 4, range(MINUTES)),
-        (replace(REVIEWER, calls=40, result_tokens=around(1800)), 2, range(MINUTES)),
-        (replace(LOSING, calls=6, result_tokens=around(4000)), 1, range(MINUTES)),
+        (replace(CODER, calls=60, result_tokens=around(2500), tenant="acme"), 3, range(MINUTES)),
+        (replace(REVIEWER, calls=40, result_tokens=around(1800), tenant="globex"), 1, range(MINUTES)),
+        (replace(LOSING, calls=5, tenant="globex"), 1, range(MINUTES)),
+        (replace(SLIDING, result_tokens=around(900), tenant="globex"), 1, range(60, MINUTES)),
+        (replace(UNMARKED, result_tokens=around(1500), tenant="acme"), 1, range(MINUTES)),
         (replace(HOSTED, calls=50, result_tokens=around(1500)), 1, range(MINUTES)),
-        (replace(RESEARCHER, result_tokens=around(3000)), 2, range(45, 95)),
-        (replace(NEVER_FIRES, calls=40, result_tokens=around(2500)), 1, range(125, MINUTES)),
+        (replace(RESEARCHER, result_tokens=around(3000), tenant="acme"), 1, range(45, 95)),
     ),
     "quiet": ((replace(USUAL, agent="helpdesk", calls=3), 1, (70, 71, 150)),),
 }
@@ -103,13 +105,13 @@ def record_holdout():
 
 def main():
     samples = record("agents") | record("quiet") | record_holdout()
-    start = int(time.time()) - 60 * (MINUTES - 1)
+    start = int(time.time()) - 60 * (MINUTES + 1)
     with (
         tempfile.TemporaryDirectory() as folder,
         backfilled_prometheus(Path(folder), samples, start) as prometheus,
         suppress(KeyboardInterrupt),
     ):
-        until = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(start + 60 * (MINUTES - 1)))
+        until = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(recorded_at(start, MINUTES - 1)))
         print(f"Prometheus is at {prometheus.url} for half an hour. Its data ends at {until}.", flush=True)
         time.sleep(SERVES_FOR)
 

@@ -6,11 +6,15 @@ import time
 from contextlib import contextmanager
 from urllib.error import HTTPError
 from urllib.parse import urlencode
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
+from dashboards.generator.recording import LAG_MINUTES
+from tests.dashboards.remote_write import labels_of, packed_labels, packed_samples, request_body
+from tests.dashboards.shipped import RULE_GROUPS, minutes_of
 from tests.tools import find_tool, free_port
 
 _PATIENCE = 120  # seconds; only a failing test waits that long
+BATCH_MINUTES = 55  # Prometheus takes no sample that is an hour older than its newest
 
 
 def wait_for(condition, what):
@@ -38,6 +42,29 @@ class Prometheus:
     def query(self, expression, **parameters):
         return self.api("query", query=expression, **parameters)["result"]
 
+    def write(self, series):
+        """Store these, each of which is packed labels and then packed samples."""
+        headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
+        if series := list(series):
+            self._opener.open(Request(f"{self.url}/api/v1/write", request_body(series), headers)).close()
+
+    def record(self, start, minutes):
+        """Store what the shipped rules make of the samples of these minutes. Minute 0 is at `start`."""
+        for group in RULE_GROUPS:
+            step = minutes_of(group["interval"])
+            times = [recorded_at(start, minute) - 1 for minute in minutes if minute % step == 0]
+            for rule in group["rules"] if times else ():
+                span = {"start": times[0], "end": times[-1], "step": 60 * step}
+                named = {"__name__": rule["record"], **rule.get("labels", {})}
+                self.write(
+                    packed_labels(each["metric"] | named) + packed_samples(each["values"])
+                    for each in self.api("query_range", query=rule["expr"], **span)["result"]
+                )
+
+    def own_metric(self, name):
+        with self._opener.open(f"{self.url}/metrics") as reply:
+            return next(float(line.split()[1]) for line in reply if line.startswith(f"{name} ".encode()))
+
     def is_ready(self):
         try:
             self._opener.open(f"{self.url}/-/ready", timeout=5).close()
@@ -56,6 +83,7 @@ def running_prometheus(folder, config):
         f"--config.file={folder / 'prometheus.yaml'}",
         f"--storage.tsdb.path={folder / 'data'}",
         f"--web.listen-address={address}",
+        "--web.enable-remote-write-receiver",
     ]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
@@ -67,10 +95,25 @@ def running_prometheus(folder, config):
             process.kill()
 
 
-def backfilled_prometheus(folder, samples, start):
+def recorded_at(start, minute):
+    """The Unix time just after the rules took in the samples of this minute."""
+    return start + 60 * (minute + LAG_MINUTES) + 31
+
+
+@contextmanager
+def backfilled_prometheus(folder, samples, start, has_rules=True):
     """`samples` has each series' pairs of minute and value. Minute 0 is the Unix time `start`."""
-    lines = [f"{name} {value} {start + 60 * minute}\n" for name in samples for minute, value in samples[name]]
-    (folder / "metrics.txt").write_text("".join(lines) + "# EOF\n")
-    backfill = ["tsdb", "create-blocks-from", "openmetrics", "--quiet", "metrics.txt", "data"]
-    subprocess.run([find_tool("promtool"), *backfill], cwd=folder, check=True)
-    return running_prometheus(folder, {})
+    minutes = {minute for each in samples.values() for minute, _ in each}
+    labels = {name: packed_labels(labels_of(name)) for name in samples}
+    first = min(minutes)
+    with running_prometheus(folder, {}) as prometheus:
+        while first is not None:
+            batch = range(first, first + BATCH_MINUTES)
+            within = {name: [(start + 60 * m, n) for m, n in samples[name] if m in batch] for name in samples}
+            prometheus.write(labels[name] + packed_samples(each) for name, each in within.items() if each)
+            if has_rules:
+                prometheus.record(start, [minute for minute in batch if minute < max(minutes) + 5])
+            # Hours without samples are passed over, once the slowest rules have had their turn.
+            later = [max(minute, batch.stop) for minute in minutes if minute + 4 >= batch.stop]
+            first = min(later, default=None)
+        yield prometheus

@@ -1,4 +1,4 @@
-"""The committed dashboards and alerts, as data."""
+"""The committed dashboards, rules and alerts, as data."""
 
 import json
 import re
@@ -7,17 +7,20 @@ from pathlib import Path
 import yaml
 
 ROOT = Path(__file__).parents[2] / "dashboards"
-ALERTS_FILE = ROOT / "prometheus" / "alerts.yaml"
+RULES_FILE = ROOT / "prometheus" / "rules.yaml"
 
 DASHBOARDS = {
     path.stem: json.loads(path.read_text(encoding="utf-8"))
     for path in sorted((ROOT / "grafana" / "dashboards").glob("*.json"))
 }
-ALERTS = {
-    rule["alert"]: rule
-    for group in yaml.safe_load(ALERTS_FILE.read_text())["groups"]
-    for rule in group["rules"]
-}
+RULE_GROUPS = yaml.safe_load(RULES_FILE.read_text())["groups"]
+RULES = [rule for group in RULE_GROUPS for rule in group["rules"]]
+ALERT_GROUPS = yaml.safe_load((ROOT / "prometheus" / "alerts.yaml").read_text())["groups"]
+ALERTS = {rule["alert"]: rule for group in ALERT_GROUPS for rule in group["rules"]}
+
+
+def minutes_of(interval):
+    return int(interval.removesuffix("m"))
 
 
 def panels(board):
@@ -51,21 +54,40 @@ def column(table, heading):
     return TARGETS[f"{table} {field[-1]}"]["expr"]
 
 
-def mapped(name):
-    """The text and colour that a panel shows for each value."""
+def mapped(name, heading=None):
+    """The text and colour that a panel, or a column of it, shows for each value."""
     config = PANELS[name]["fieldConfig"]
-    overridden = [
-        p["value"] for each in config["overrides"] for p in each["properties"] if p["id"] == "mappings"
+    settings = [
+        p for each in config["overrides"] if each["matcher"]["options"] == heading for p in each["properties"]
     ]
-    ((mapping,),) = overridden or [config["defaults"]["mappings"]]
+    ((mapping,),) = [p["value"] for p in settings if p["id"] == "mappings"] or [
+        config["defaults"]["mappings"]
+    ]
     return mapping["options"]
+
+
+def answer(name, values):
+    """The words of a tile that shows the lowest of these values of its queries."""
+    assert PANELS[name]["options"]["reduceOptions"]["calcs"] == ["min"]
+    return mapped(name)[f"{min(values):g}"]["text"]
+
+
+def findings(results):
+    """The rows of the Overview's first table. `results` asks Prometheus one query."""
+    table = "What needs attention"
+    rows = [result["metric"] for target in PANELS[table]["targets"] for result in results(target["expr"])]
+    names, cures = mapped(table, "Finding"), mapped(table, "What to do")
+    return [
+        (row["gen_ai_agent_name"], names[row["finding"]]["text"], cures[row["advice"]]["text"])
+        for row in rows
+    ]
 
 
 def selectors(promql):
     """Each metric that is named, with its matchers as (label, operator, value)."""
     return [
         (metric, re.findall(r'(\w+)(=~|!~|!=|=)"([^"]*)"', matchers))
-        for metric, matchers in re.findall(r"\b(prune_\w+)(?:\{([^}]*)\})?", promql)
+        for metric, matchers in re.findall(r"\b(prune[_:][\w:]+)(?:\{([^}]*)\})?", promql)
     ]
 
 

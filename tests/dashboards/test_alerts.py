@@ -1,6 +1,7 @@
-"""The alerts under `promtool test rules`, on what real workers exported and on the corner cases."""
+"""The rules and alerts under `promtool test rules`, on what real workers exported and on the corner cases."""
 
 import json
+import re
 import subprocess
 from collections import defaultdict
 from dataclasses import replace
@@ -9,7 +10,7 @@ from random import Random
 import pytest
 
 from otel_prune.tools.impact import CALLS, SCORE, compare
-from tests.dashboards.shipped import ALERTS
+from tests.dashboards.shipped import ALERTS, RULE_GROUPS, selectors
 from tests.dashboards.workers import (
     FAULTY,
     HEALTHY,
@@ -27,22 +28,40 @@ from tests.tools import find_tool
 
 GROWING, LOSS, NO_USAGE = "OtelPruneContextGrowingWithoutFires", "OtelPruneLosingMoney", "OtelPruneNoUsage"
 REFETCHES, ERRORS = "OtelPruneRefetchesHigh", "OtelPruneErrors"
-UNITS_LOSS = "OtelPruneLosingUnits"
+UNITS_LOSS, NO_RULES = "OtelPruneLosingUnits", "OtelPruneRulesMissing"
 SCORE_FELL, CALLS_ROSE = "OtelPruneScoreFell", "OtelPruneCallsRose"
 MINUTES = 90
 WORKER = {"job": "agents", "gen_ai_request_model": "gpt-5.5", "gen_ai_agent_name": "coder", "mode": "active"}
+
+
+def off_the_beat(alert):
+    """The alert with windows a millisecond shorter.
+
+    Only promtool runs it at the very moment of the rules, when Prometheus 2 would read one step too many.
+    """
+
+    def shorter(window):
+        return f"[{int(window[1]) * {'m': 60_000, 'h': 3_600_000}[window[2]] - 1}ms]"
+
+    return alert | {"expr": re.sub(r"\[(\d+)([mh])\]", shorter, alert["expr"])}
 
 
 @pytest.fixture
 def promtool(tmp_path):
     """Runs one test of the rules. `series` maps names to values, one a minute."""
 
-    def check(series, every="5m", **expectations):
+    def check(series, every="1m", has_rules=True, **expectations):
         inputs = [{"series": name, "values": values} for name, values in series.items()]
         test = {"interval": "1m", "input_series": inputs, **expectations}
+        # promtool runs every group at one interval, so a test takes the group that has it.
+        (group,) = (group for group in RULE_GROUPS if group["interval"] == every)
         # Evaluating a rule takes time even when none of its metrics is there.
-        metrics = {name.partition("{")[0] for name in series}
-        rules = [rule for rule in ALERTS.values() if any(metric in rule["expr"] for metric in metrics)]
+        metrics, rules = {name.partition("{")[0] for name in series}, []
+        for rule in (*(group["rules"] if has_rules else ()), *map(off_the_beat, ALERTS.values())):
+            read = {metric for metric, _ in selectors(rule["expr"])}
+            if read & metrics or not read or not has_rules:
+                rules.append(rule)
+                metrics.add(rule.get("record"))
         (tmp_path / "rules.yaml").write_text(json.dumps({"groups": [{"name": "shipped", "rules": rules}]}))
         suite = {"rule_files": ["rules.yaml"], "evaluation_interval": every, "tests": [test]}
         (tmp_path / "test.yaml").write_text(json.dumps(suite))
@@ -221,13 +240,18 @@ def test_a_holdout_alerts_on_clear_harm_only(promtool, totals, alerts):
         notification(a, who, f"Over 7 days, pruned tasks of coder (agents) {findings[a]}.") for a in alerts
     ]
     firing = ever_firing(*((alert, "coder") for alert in alerts))
-    promtool(seen_once(totals), every="15m", alert_rule_test=told, **firing)
+    promtool(seen_once(totals), every="5m", alert_rule_test=told, **firing)
 
 
 def test_scores_that_cannot_belong_to_the_tasks_raise_no_alert(promtool):
     totals = holdout(success=0.2)
     totals["prune.impact.scored", "active", 3] += 20
-    promtool(seen_once(totals), every="15m", **ever_firing())
+    promtool(seen_once(totals), every="5m", **ever_firing())
+
+
+def test_missing_rules_raise_an_alert(promtool):
+    description = ALERTS[NO_RULES]["annotations"]["description"]
+    promtool(calls(), has_rules=False, alert_rule_test=[notification(NO_RULES, {}, description)])
 
 
 def test_a_single_failure_at_any_stage_alerts(promtool):
@@ -268,11 +292,19 @@ def test_each_real_worker_raises_the_alert_for_its_own_fault_and_healthy_ones_no
     assert uncached[1] > 1.5 * uncached[0]  # its loss is real
 
     faults = {GROWING: NEVER_FIRES, LOSS: LOSING, NO_USAGE: SILENT, REFETCHES: REFETCHING, ERRORS: FAULTY}
-    assert {*faults, UNITS_LOSS, SCORE_FELL, CALLS_ROSE} == set(ALERTS)
+    assert {*faults, NO_RULES, UNITS_LOSS, SCORE_FELL, CALLS_ROSE} == set(ALERTS)
     expected = [*((alert, habits.agent) for alert, habits in faults.items()), (UNITS_LOSS, "unknown")]
-    queried = "".join(rule["expr"] for rule in ALERTS.values())  # promtool is slow to load the rest
-    series = {name: " ".join(each) for name, each in values.items() if name.partition("{")[0] in queried}
-    promtool(series, every="10m", **ever_firing(*expected))
+    # promtool is slow to load the rest.
+    needed = (
+        "prune_evaluations",
+        "prune_context",
+        "prune_cost",
+        "prune_units",
+        "prune_refetch",
+        "prune_errors",
+    )
+    series = {name: " ".join(each) for name, each in values.items() if name.startswith(needed)}
+    promtool(series, **ever_firing(*expected))
 
 
 @pytest.mark.parametrize(

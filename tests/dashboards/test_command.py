@@ -21,6 +21,7 @@ FILES = {
     "grafana/provisioning/datasources/otel-prune.yaml",
     "prometheus/alerts.yaml",
     "prometheus/prometheus.yaml",
+    "prometheus/rules.yaml",
     "tempo/tempo.yaml",
 }
 ORIGINALS = {name: (ROOT / name).read_bytes() for name in FILES}
@@ -41,13 +42,14 @@ def test_it_writes_what_users_need_and_not_the_generator(tmp_path):
     result = run(folder)
     assert (result.exit_code, contents(folder)) == (0, ORIGINALS)
     assert f"docker compose -f '{folder}/compose.yaml' up -d" in result.stdout
+    assert f"'{folder}/prometheus/rules.yaml'" in result.stdout
 
 
 def test_a_second_run_restores_only_what_is_missing(tmp_path):
     run(tmp_path)
-    assert "All 10 files are up to date" in run(tmp_path).stdout
+    assert "All 11 files are up to date" in run(tmp_path).stdout
     (tmp_path / "compose.yaml").unlink()
-    assert "Wrote 1 of 10 files" in run(tmp_path).stdout
+    assert "Wrote 1 of 11 files" in run(tmp_path).stdout
     assert contents(tmp_path) == ORIGINALS
 
 

@@ -9,13 +9,12 @@ from itertools import accumulate, combinations
 
 import pytest
 
-from dashboards.generator import FOLDER, alerts, generate
-from dashboards.generator.promql import counted
+from dashboards.generator import generate
 from tests.dashboards.shipped import (
     ALERTS,
-    ALERTS_FILE,
     DASHBOARDS,
     PANELS,
+    ROOT,
     TARGETS,
     panels,
     selectors,
@@ -30,6 +29,12 @@ FILTERS = {
     "mode": "mode",
 }
 OF_TASKS = {name: FILTERS[name] for name in ("job", "agent")}
+NARROWER = {
+    "prune:errors:1m": {"job": "job", "mode": "mode"},
+    "prune:rules:loaded": {},
+    "prune:mismatch:7d": {},
+}
+SPENDING = ("prune:spent_cost:1m", "prune:cache_miss_cost:1m")
 GRAFANA_UNITS = {"none", "short", "locale", "percentunit", "currencyUSD", "s"}
 EXPRESSIONS = {name: target["expr"] for name, target in TARGETS.items()}
 
@@ -37,9 +42,13 @@ each_dashboard = pytest.mark.parametrize("board", DASHBOARDS.values(), ids=DASHB
 
 
 def test_the_committed_json_is_what_the_generator_makes():
-    committed = {path.name: path.read_text(encoding="utf-8") for path in FOLDER.iterdir()}
+    paths = [
+        *ROOT.glob("grafana/dashboards/*"),
+        ROOT / "prometheus/rules.yaml",
+        ROOT / "prometheus/alerts.yaml",
+    ]
+    committed = {path: path.read_text(encoding="utf-8") for path in paths}
     assert committed == generate(), "run: python -m dashboards.generator"
-    assert ALERTS_FILE.read_text(encoding="utf-8") == alerts(), "run: python -m dashboards.generator"
 
 
 def test_uids_are_stable_and_the_dashboards_link_to_each_other():
@@ -103,21 +112,15 @@ def test_queries_and_links_use_only_declared_variables(board):
 def test_every_selector_obeys_every_filter():
     for name, expression in EXPRESSIONS.items():
         for metric, matchers in selectors(expression):
-            filters = OF_TASKS if metric.startswith("prune_impact") else FILTERS
-            filters = {"job": "job", "mode": "mode"} if metric == "prune_errors_total" else filters
+            filters = OF_TASKS if metric.endswith((":5m", ":7d")) else FILTERS
+            filters = NARROWER.get(metric, filters)
             assert {(label, "=~", f"${each}") for each, label in filters.items()} <= set(matchers), name
 
 
-def test_every_panel_and_alert_counts_a_series_first_sample():
+def test_panels_and_alerts_read_only_recorded_series_in_queries_of_at_most_2000_characters():
     for name, expression in (EXPRESSIONS | {name: rule["expr"] for name, rule in ALERTS.items()}).items():
-        for series, window in set(re.findall(r"increase\((\w+(?:\{[^}]*\})?)\[([$\w]+)\]", expression)):
-            expression = expression.replace(counted(series, window), "")
-        # What is left asks whether a model has a price, or how many tasks there can have been.
-        assert {metric for metric, _ in selectors(expression)} <= {
-            "prune_cost_total",
-            "prune_impact_tasks_total",
-        }
-        assert "rate(" not in expression and "increase(prune_cost" not in expression, name
+        assert all(metric.startswith("prune:") for metric, _ in selectors(expression)), name
+        assert len(expression) <= 2000, name
 
 
 def test_rates_span_several_pushes_of_an_otlp_exporter():
@@ -135,24 +138,23 @@ def aggregations(promql):
 
 def test_no_query_adds_one_modes_figures_to_anothers():
     for name, expression in (EXPRESSIONS | {name: rule["expr"] for name, rule in ALERTS.items()}).items():
-        found = list(aggregations(expression))
-        assert found or expression.startswith("vector("), name
-        # Only the arms of a holdout are there to be compared.
-        across_modes = "".join(inner for keeps_mode, inner in found if not keeps_mode)
-        assert all(metric.startswith("prune_impact_") for metric, _ in selectors(across_modes)), name
+        across_modes = "".join(inner for keeps_mode, inner in aggregations(expression) if not keeps_mode)
+        for metric, matchers in selectors(across_modes):
+            # The arms of a holdout are there to be compared, and what was spent is real in every mode.
+            is_shared = metric.endswith((":5m", ":7d")) or metric in SPENDING
+            assert is_shared or ("mode", "=", "active") in matchers, name
 
 
 def test_the_overview_names_the_mode_of_every_series_and_tuning_shows_one_mode():
     for panel in panels(DASHBOARDS["overview"]):
-        if panel["type"] != "table" and not panel["title"].endswith("?"):
-            assert all(t["legendFormat"].startswith("{{mode}}") for t in panel["targets"]), panel["title"]
+        if panel["type"] != "table" and not re.search(r"^Spent|\?$", panel["title"]):
+            assert all("{{mode}}" in t["legendFormat"] for t in panel["targets"]), panel["title"]
     mode = variables(DASHBOARDS["tuning"])["mode"]
     assert not mode["multi"] and not mode["includeAll"]
 
 
-@pytest.mark.parametrize("title", ["What share of cost does it save?", "Modelled saving vs unpruned"])
-def test_a_loss_is_red_and_a_saving_green(title):
-    steps = PANELS[title]["fieldConfig"]["defaults"]["thresholds"]["steps"]
+def test_a_loss_is_red_and_a_saving_green():
+    steps = PANELS["What share of cost does it save?"]["fieldConfig"]["defaults"]["thresholds"]["steps"]
 
     def color(value):
         return [step["color"] for step in steps if step["value"] is None or value >= step["value"]][-1]
@@ -162,9 +164,9 @@ def test_a_loss_is_red_and_a_saving_green(title):
 
 def test_every_saving_says_that_it_is_modelled_and_against_what_and_a_measured_one_comes_first():
     for name, panel in PANELS.items():
-        if any('scenario="unpruned"' in target.get("expr", "") for target in panel["targets"]):
+        if any('scenario!="pruned"' in target.get("expr", "") for target in panel["targets"]):
             shown = panel["title"].lower() + "".join(t.get("legendFormat", "") for t in panel["targets"])
-            assert name == "Is anything broken?" or ("modelled" in shown and "unpruned" in shown), name
+            assert "modelled" in shown and "unpruned" in shown, name
     assert TARGETS["What share of cost does it save? A"]["legendFormat"] == "measured vs holdout"
 
 

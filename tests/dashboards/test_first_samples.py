@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.dashboards.prometheus import backfilled_prometheus
+from tests.dashboards.prometheus import backfilled_prometheus, recorded_at
 from tests.dashboards.shipped import ALERTS, PANELS, column, filled
 from tests.dashboards.test_alerts import LOSS, ever_firing, promtool  # noqa: F401
 from tests.dashboards.workers import HEALTHY, LOSING, Exporter, Worker, dollars
@@ -67,26 +67,25 @@ def ask(fleet, tmp_path_factory):
 
     def ask(query, **chosen):
         query = filled(query, choices | {"__range": f"{END - START}m"} | chosen)
-        results = prometheus.query(query, time=start + 60 * END + 1)
+        results = prometheus.query(query, time=recorded_at(start, END))
         return {result["metric"].get("gen_ai_agent_name"): float(result["value"][1]) for result in results}
 
     with backfilled_prometheus(tmp_path_factory.mktemp("prometheus"), fleet.samples, start) as prometheus:
         yield ask
 
 
-def test_the_totals_of_a_mixed_fleet_are_within_two_percent(fleet, ask):
+def test_the_totals_of_a_mixed_fleet_are_right(fleet, ask):
     calls = {agent: len(bills) for agent, bills in fleet.pruned.items()}
     savings = {habits.agent: fleet.saving(habits) for habits in (STEADY, RENAMED, RESET, ONCE)}
     assert calls["once"] == 190 and savings["once"] < -1
-    assert ask(column("Agents", "Calls")) == pytest.approx(calls, rel=0.02)
-    # Across a restart, `increase` puts an average minute in place of the range's first one.
-    assert ask(column("Agents", "Modelled $")) == {
-        agent: pytest.approx(saving, rel=0.03 if agent == "reset" else 0.01)
-        for agent, saving in savings.items()
+    assert ask(column("Agents", "Calls")) == calls
+    spent = {
+        habits.agent: dollars(fleet.pruned[habits.agent], habits.model)
+        for habits in (STEADY, RENAMED, RESET, ONCE)
     }
-    total = ask(PANELS["Modelled saving vs unpruned"]["targets"][0]["expr"])
-    # The losses all but cancel the savings, so the error is held against their sizes.
-    assert total == pytest.approx({None: sum(savings.values())}, abs=0.01 * sum(map(abs, savings.values())))
+    assert ask(column("Agents", "Spent")) == pytest.approx(spent)
+    highest = ask(column("Agents", "Modelled $")) | ask(column("Agents", "up to $"))
+    assert highest == pytest.approx(savings, rel=0.01)
 
 
 def test_a_restart_at_the_start_of_the_range_loses_no_call(ask):

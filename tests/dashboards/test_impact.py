@@ -3,22 +3,23 @@
 import time
 from collections import defaultdict
 from contextlib import contextmanager
-from functools import partial
 from itertools import zip_longest
 from random import Random
 
 import pytest
 
 from otel_prune.tools import impact
-from tests.dashboards.prometheus import backfilled_prometheus
-from tests.dashboards.shipped import DASHBOARDS, PANELS, TARGETS, filled, mapped, offered, panels
+from tests.dashboards.prometheus import backfilled_prometheus, recorded_at
+from tests.dashboards.shipped import DASHBOARDS, PANELS, answer, column, filled, offered, panels
 from tests.dashboards.workers import Exporter
 from tests.telemetry.tasks import generated_runs, published_runs, report_calls, report_score, split, sums
 
 VERDICTS = ("Cost", "Calls", "Task score")
 DIFFERENCES = dict(zip(impact.FIGURES, ("cost", "token units", "calls", "repeats", "score"), strict=True))
 UNDECIDED, NO_WORSE, MISMATCH = "not enough data yet", "no worse than", "scores do not match tasks"
-HARM, MEASURED = "Is the agent harmed?", TARGETS["What share of cost does it save? A"]["expr"]
+HARM, SAVING = "Is the agent harmed?", "What share of cost does it save?"
+# Without the part that gives it to the rows of active calls, of which these jobs have none.
+MEASURED = column("Agents", "Measured").partition("group_left () ")[2]
 START, END = 20, 40  # minutes of the time range
 
 
@@ -28,21 +29,22 @@ class Fleet:
     def __init__(self):
         self.samples = defaultdict(list)
 
-    def run(self, job, batches, instance="a", reports=(report_calls, report_score)):
+    def run(self, job, batches, instance="a", reports=(report_calls, report_score), agent=None):
         """One process. `batches` has the tasks before each of its scrapes, by minute."""
         exporter = Exporter()
         for minute, tasks in batches.items():
             for task in tasks:
                 for report in reports:
-                    report(exporter.observer, task)
+                    report(exporter.observer, task, agent=agent or job)
             for series, value in exporter.scrape(job, instance=instance).items():
                 self.samples[series].append((minute, value))
 
     @contextmanager
     def board(self, folder):
         start = int(time.time()) - 3600
-        with backfilled_prometheus(folder, self.samples, start) as prometheus:
-            yield Board(prometheus, start + 60 * END + 1)
+        # The rules run up to the last sample.
+        with backfilled_prometheus(folder, self.samples | {"up": [(END, 1)]}, start) as prometheus:
+            yield Board(prometheus, recorded_at(start, END))
 
 
 class Board:
@@ -60,8 +62,7 @@ class Board:
         ]
 
     def words(self, title, job, **choices):
-        (value,) = self.numbers(title, job, **choices)
-        return mapped(title)[str(int(value))]["text"]
+        return answer(title, self.numbers(title, job, **choices))
 
     def verdicts(self, job, **choices):
         """In the library's words."""
@@ -116,7 +117,7 @@ def board(tmp_path_factory):
     for n, task in enumerate(HARMED[:80]):
         fleet.run("one-shot", {25: [task]}, instance=str(n))
     fleet.run("workers", {30: HARMED}, reports=[report_calls])
-    fleet.run("judge", {35: HARMED}, reports=[report_score])
+    fleet.run("judge", {35: HARMED}, reports=[report_score], agent="workers")
     for minutes, tasks in ((range(START + 1, 30), HARMED[:60]), (range(30, END + 1), HARMED[60:120])):
         fleet.run("restarted", dict(zip_longest(minutes, (tasks[:2], tasks[2:]), fillvalue=())))
     for job, scored in WRONGLY_SCORED.items():
@@ -126,8 +127,7 @@ def board(tmp_path_factory):
     fleet.run("late", {15: HARMED[:40], 30: HARMED[40:]}, reports=[report_calls])
     fleet.run("late", {35: HARMED, END: HARMED[:1]}, instance="judge", reports=[report_score])
     for job, tasks in (("large", TASKS["same"] * 5), ("small", TASKS["harmed"])):
-        reports = [partial(report, agent=job) for report in (report_calls, report_score)]
-        fleet.run(job, {30: tasks}, reports=reports)
+        fleet.run(job, {30: tasks})
     with fleet.board(tmp_path_factory.mktemp("prometheus")) as board:
         yield board
 
@@ -157,7 +157,8 @@ def test_the_margin_decides_what_is_no_worse(board, job, margin):
 @pytest.mark.parametrize("job", WRONGLY_SCORED)
 def test_scores_that_cannot_belong_to_the_tasks_give_no_verdict_and_say_so(board, job):
     assert board.verdicts(job) == ["better", "worse", MISMATCH]
-    assert board.numbers("Difference in score", job) == []
+    _, *warnings = (board.ask(t["expr"], job) for t in PANELS["Difference in score"]["targets"])
+    assert any(warnings)
 
 
 def test_without_a_holdout_it_says_how_to_start_one(board):
@@ -189,8 +190,11 @@ def test_the_overview_gives_the_holdouts_verdict_or_says_how_to_get_one(board, j
 def test_the_overview_shows_a_measured_saving_once_it_is_clear(board):
     for job, figure in (("harmed", impact.COST), ("helped", impact.COST), ("unpriced", impact.UNITS)):
         found = impact.compare(sums(TASKS[job]), figure)
-        assert board.ask(MEASURED, job) == pytest.approx([1 - found.active.mean / found.holdout.mean])
-    assert [board.ask(MEASURED, job) for job in ("same", "few", "half-blind")] == [[]] * 3
+        saving = pytest.approx([1 - found.active.mean / found.holdout.mean])
+        assert board.numbers(SAVING, job) == saving
+        assert board.ask(MEASURED, job) == saving
+    for job in ("same", "few", "half-blind"):
+        assert board.numbers(SAVING, job) == board.ask(MEASURED, job) == []
 
 
 def test_every_panel_has_numbers(board):
@@ -212,11 +216,10 @@ def test_scores_may_come_from_another_job(board):
     board.assert_agrees("workers|judge", HARMED)
     assert board.numbers("Tasks scored", "workers") == []
     assert {"judge", "workers"} <= set(offered(board.prometheus, "impact", "job", {}))
-    assert offered(board.prometheus, "impact", "agent", {"job": "judge"}) == ["coder"]
+    assert offered(board.prometheus, "impact", "agent", {"job": "judge"}) == ["workers"]
 
 
 def test_a_restart_with_sparse_groups_keeps_its_tasks(board):
-    # Here `increase` is needed. It may miss the two tasks of the first sample, and stretches the rest.
     assert sum(board.numbers("Tasks", "restarted")) == pytest.approx(120, rel=0.05)
 
 

@@ -1,4 +1,4 @@
-"""Every name in the dashboards and alerts is one that the catalogue defines."""
+"""Every name in the dashboards, rules and alerts is one that the catalogue defines."""
 
 import json
 import re
@@ -6,15 +6,28 @@ from pathlib import Path
 
 import pytest
 
+from otel_prune.base import advice
 from otel_prune.telemetry import catalogue
-from tests.dashboards.shipped import ALERTS, DASHBOARDS, PANELS, ROOT, TARGETS, selectors, variables
+from tests.dashboards.shipped import (
+    ALERTS,
+    DASHBOARDS,
+    PANELS,
+    ROOT,
+    RULES,
+    TARGETS,
+    mapped,
+    selectors,
+    variables,
+)
+from tests.dashboards.workers import HEALTHY, Exporter
+from tests.examples import blocks
 
 
 def prometheus_metrics():
     """Each instrument's series names, with their labels."""
     for instrument in catalogue.INSTRUMENTS:
         base = instrument.name.replace(".", "_") + ("_seconds" if instrument.unit == "s" else "")
-        names = ("job", *instrument.identity, *instrument.dimensions)
+        names = ("job", "instance", *instrument.identity, *instrument.dimensions)
         labels = {name.replace(".", "_") for name in names}
         if instrument.kind == "counter":
             yield f"{base}_total", labels
@@ -26,13 +39,22 @@ def prometheus_metrics():
             )
 
 
-METRICS = dict(prometheus_metrics())
+def recorded_metrics():
+    """Each recording rule's name, with the labels that its first sum keeps and those that it adds."""
+    for rule in RULES:
+        kept = re.search(r" by \(([^)]*)\)", rule["expr"])
+        yield rule["record"], {*(kept[1].split(", ") if kept else ()), *rule.get("labels", ())}
+
+
+METRICS = dict(prometheus_metrics()) | dict(recorded_metrics())
 VALUES = {
     "mode": ("active", "shadow", "holdout"),
     "decision": ("fire", "skip"),
     "reason": catalogue.REASONS,
     "estimate_source": catalogue.ESTIMATE_SOURCES,
-    "kind": catalogue.TOKEN_KINDS + catalogue.TOOL_TOKEN_KINDS,
+    "kind": catalogue.TOKEN_KINDS + catalogue.TOOL_TOKEN_KINDS + ("saved", "added"),
+    "cause": advice.CACHE_MISSES,
+    "figure": {rule["labels"]["figure"] for rule in RULES if "labels" in rule},
     "scenario": catalogue.SCENARIOS,
     "stage": [
         text
@@ -73,6 +95,14 @@ def test_the_check_notices_a_name_that_is_not_in_the_catalogue(promql, unknown):
     assert strangers(promql) == unknown
 
 
+def test_rules_read_only_catalogued_names_and_rules_that_ran_before_them():
+    earlier = set()
+    for rule in RULES:
+        assert not strangers(rule["expr"]), rule["record"]
+        assert {metric for metric, _ in selectors(rule["expr"]) if ":" in metric} <= earlier, rule["record"]
+        earlier.add(rule["record"])
+
+
 def test_panels_query_and_show_only_catalogued_names():
     for name, target in TARGETS.items():
         in_legend = re.findall(r"\{\{(\w+)\}\}", target.get("legendFormat", ""))
@@ -81,7 +111,7 @@ def test_panels_query_and_show_only_catalogued_names():
 
 def test_table_columns_are_labels_of_their_queries():
     tables = [panel for panel in PANELS.values() if panel["type"] == "table" and "transformations" in panel]
-    assert len(tables) == 7
+    assert len(tables) == 9
     for panel in tables:
         columns = panel["transformations"][-1]["options"]["renameByName"]
         values = {f"Value #{target['refId']}" for target in panel["targets"]}
@@ -96,14 +126,14 @@ def test_variables_list_catalogued_labels():
         for name, variable in variables(board).items():
             if variable["type"] == "query":
                 series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
-                series = re.sub(r'^\{__name__=~"(\w+)\|(\w+)"(?:, )?(.*)', r"\1{\3 or \2{\3", series)
+                series = re.sub(r'^\{__name__=~"([\w:]+)\|([\w:]+)"(?:, )?(.*)', r"\1{\3 or \2{\3", series)
                 assert not strangers(series, [label]), name
 
 
 def test_alerts_query_and_quote_only_catalogued_names():
     for name, rule in ALERTS.items():
         quoted = re.findall(r"\$labels\.(\w+)", json.dumps(rule["annotations"]))
-        assert quoted and not strangers(rule["expr"], quoted), name
+        assert (quoted or name == "OtelPruneRulesMissing") and not strangers(rule["expr"], quoted), name
     (lookup,) = re.findall("`(.*)`", ALERTS["OtelPruneRefetchesHigh"]["annotations"]["description"])
     assert not strangers(re.sub(r"%\[\d\]q", '"$given"', lookup))
 
@@ -117,13 +147,36 @@ def test_the_trace_query_names_the_fire_span_and_its_attributes():
 
 
 def test_every_skip_reason_has_advice():
-    query = TARGETS["Skips by reason, and what to do A"]["expr"]
-    assert set(catalogue.REASONS) <= set(re.findall(r'"advice", ".*?", "reason", "([^"]+)"', query))
+    assert set(catalogue.REASONS) <= set(mapped("Skips by reason, and what to do", "What to do"))
+
+
+def test_advice_is_in_the_words_of_the_one_table():
+    rows = (
+        *advice.CACHE_MISSES.values(),
+        *advice.LOSSES.values(),
+        *advice.STALLS.values(),
+        advice.LONG_CACHE,
+    )
+    shown = {each["text"] for each in mapped("What needs attention", "What to do").values()}
+    assert shown == {*(row.do for row in rows), *advice.SKIPS.values()}
+    for alert, row in (("LosingMoney", "active"), ("LosingUnits", "active"), ("RefetchesHigh", "refetches")):
+        assert advice.LOSSES[row].do in ALERTS[f"OtelPrune{alert}"]["annotations"]["runbook"]
 
 
 def test_the_manual_lists_the_alerts():
     manual = (ROOT.parent / "docs" / "observing.md").read_text(encoding="utf-8")
     assert sorted(re.findall(r"OtelPrune\w+", manual)) == sorted(ALERTS)
+
+
+def test_the_manuals_views_drop_only_buckets_and_keep_those_of_the_context():
+    example = {}
+    exec(blocks(ROOT.parent / "docs" / "observing.md", "python")[0], example)
+    exporters = Exporter(), Exporter(views=example["views"])
+    for exporter in exporters:
+        exporter.worker(HEALTHY).run(6)
+    whole, viewed = (set(exporter.scrape("agents")) for exporter in exporters)
+    assert viewed < whole and 60 <= len(whole - viewed) <= 80
+    assert all("_bucket{" in series and "prune_context" not in series for series in whole - viewed)
 
 
 def test_every_panel_explains_itself():

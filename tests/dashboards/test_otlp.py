@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -16,9 +17,11 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from otel_prune import OpenTelemetryObserver
+from otel_prune.base.reports import LongCache
 from otel_prune.telemetry import catalogue
 from tests.dashboards.workers import REFETCHING, Worker
-from tests.telemetry.reports import report_everything
+from tests.telemetry.reports import OUTCOME, report_everything
 
 CALLS = 10
 
@@ -47,7 +50,10 @@ def bodies():
             [PeriodicExportingMetricReader(OTLPMetricExporter(f"{url}/v1/metrics"))], resource
         )
         try:
-            Worker(REFETCHING, tracer_provider=tracing, meter_provider=metering).run(CALLS)
+            habits = replace(REFETCHING, tenant="acme")
+            Worker(habits, tracer_provider=tracing, meter_provider=metering).run(CALLS)
+            observer = OpenTelemetryObserver(tracer_provider=tracing, meter_provider=metering)
+            observer.on_outcome(replace(OUTCOME, long_cache=LongCache(900, 300)))
             report_everything(tracer_provider=tracing, meter_provider=metering)
         finally:
             tracing.shutdown()
@@ -88,16 +94,16 @@ def attributes(holder):
 
 
 def test_spans_arrive_with_their_catalogued_attributes_and_types(spans):
-    names = ["prune.skip"] * 3 + ["prune.fire", "prune.post_request"] * (CALLS - 3)
+    names = ["prune.skip", "prune.post_request"] * 3 + ["prune.fire", "prune.post_request"] * (CALLS - 3)
     assert [span.name for span in spans][: len(names)] == names
     for kind in catalogue.SPANS:
         expected = {field.name: field.type for field in kind.attributes + kind.derived}
-        last = attributes([span for span in spans if span.name == kind.name][-1])
-        assert {name: type(value) for name, value in last.items()} == expected
+        sent = [attributes(span) for span in spans if span.name == kind.name]
+        assert {(name, type(value)) for each in sent for name, value in each.items()} == set(expected.items())
 
 
 def test_the_first_fire_arrives_with_its_values_and_its_link(spans):
-    fire, after = spans[3:5]
+    fire, after = spans[6:8]
     sent = attributes(fire)
     assert (sent["protected_start_index"], sent["protected_tokens"], sent["candidate_count"]) == (4, 8000, 1)
     assert sent["estimated_savings"] == pytest.approx(5000, rel=0.01)

@@ -6,16 +6,27 @@ from dataclasses import replace
 
 import pytest
 
-from otel_prune.base.reports import PromptParts, UnusedTool
-from tests.dashboards.prometheus import backfilled_prometheus
-from tests.dashboards.shipped import DASHBOARDS, PANELS, TARGETS, column, filled, mapped, name_of, panels
+from otel_prune.base import advice
+from otel_prune.base.reports import CacheMiss, LongCache, PromptParts, UnusedTool
+from tests.dashboards.prometheus import backfilled_prometheus, recorded_at
+from tests.dashboards.shipped import (
+    DASHBOARDS,
+    PANELS,
+    TARGETS,
+    answer,
+    column,
+    filled,
+    findings,
+    name_of,
+    panels,
+)
 from tests.dashboards.workers import Exporter
 from tests.telemetry import reports
 
 MINUTES = 25
 CHOICES = dict.fromkeys(("provider", "model", "agent", "mode"), ".*")
 CHOICES |= {"protected_tokens": "8000", "min_savings": "4096", "margin": "5"}
-CHOICES |= {"__range": "30m", "__rate_interval": "210s", "__interval": "90s", "__interval_ms": "90000"}
+CHOICES |= {"__range": "30m", "__rate_interval": "4m", "__interval": "2m", "__interval_ms": "120000"}
 QUESTIONS = ("Is it firing?", "Is the agent harmed?", "Is anything broken?")
 AGENTS, DETAILS = "Agents", "Details by agent"
 
@@ -30,9 +41,11 @@ SAVED = replace(
 )
 LOST = replace(SAVED, pruned_cost=0.2)
 LARGE = replace(SAVED, prompt_tokens=90_000)
-SELF_HOSTED = replace(SAVED, pruned_cost=None, unpruned_cost=None, pruned_units=8000, unpruned_units=5000)
+SELF_HOSTED = replace(SAVED, pruned_cost=None, unpruned_cost=None, compacted_cost=None, pruned_units=8000)
+SELF_HOSTED = replace(SELF_HOSTED, unpruned_units=5000, compacted_units=5000)
+PENNIES_LOST = replace(SAVED, pruned_cost=0.00117, unpruned_cost=0.001, compacted_cost=0.001)
 HOSTED_FIRE = replace(FIRE, model="house-model", tool_tokens=(), missed_calls=0)
-EVERYTHING = [(SKIP, None), (FIRE, SAVED), (HOSTED_FIRE, SELF_HOSTED)]
+EVERYTHING = [(SKIP, None), (FIRE, replace(SAVED, compacted_cost=0.08)), (HOSTED_FIRE, SELF_HOSTED)]
 
 
 def in_modes(calls, *modes):
@@ -41,6 +54,10 @@ def in_modes(calls, *modes):
 
 def skipped(reason):
     return replace(SKIP, reason=reason), SAVED
+
+
+def missed(cause, units=7440, **changes):
+    return replace(SAVED, cache_miss=CacheMiss(cause, 8000, units * 5e-6, units), **changes)
 
 
 # Each job's calls in every minute, with their outcomes.
@@ -53,6 +70,14 @@ JOBS = {
     "waiting": [(SKIP, LARGE), (replace(SKIP, reason="no_candidates"), LARGE)],
     "large": [(replace(SKIP, reason="no_candidates"), LARGE)],
     "losing": [(FIRE, LOST)],
+    "pennies": [(FIRE, PENNIES_LOST)],
+    "shadow-loss": in_modes([(FIRE, PENNIES_LOST)], "shadow"),
+    "held-out-loss": in_modes([(FIRE, LOST)], "holdout"),
+    "sliding": [(FIRST, missed("history_changed"))],
+    "few-misses": [(FIRE, missed("fire")), (FIRE, missed("tools_changed", 100))],
+    "pausing": [(FIRE, missed("expired", long_cache=LongCache(7440, 3000)))],
+    "sleeping": [(FIRE, missed("expired", long_cache=LongCache(1000, 3000)))],
+    "refused": [skipped("behind_kept_result")],
     "unpriced": [(HOSTED_FIRE, SELF_HOSTED)],
     "refetching": [(replace(FIRE, refetch_count=1), SAVED)],
     "silent": [(FIRST, None)],
@@ -90,7 +115,7 @@ def results(tmp_path_factory):
 
     def results(query, job, **choices):
         return prometheus.query(
-            filled(query, CHOICES | choices | {"job": job}), time=start + 60 * (MINUTES - 1)
+            filled(query, CHOICES | choices | {"job": job}), time=recorded_at(start, MINUTES - 1)
         )
 
     with backfilled_prometheus(tmp_path_factory.mktemp("prometheus"), samples, start) as prometheus:
@@ -110,72 +135,107 @@ def ask(results):
     return ask
 
 
-def test_the_four_questions_are_the_first_row_and_the_agents_are_on_the_first_screen():
-    *questions, agents = DASHBOARDS["overview"]["panels"][:5]
-    assert [(panel["title"][-1], panel["gridPos"]["y"]) for panel in questions] == [("?", 0)] * 4
-    assert agents is PANELS[AGENTS] and agents["gridPos"]["y"] + agents["gridPos"]["h"] <= 16
+def test_the_first_screen_has_the_four_questions_the_findings_the_spending_and_the_tenants():
+    tops = {name_of(panel): panel["gridPos"] for panel in DASHBOARDS["overview"]["panels"]}
+    assert [name[-1] for name, place in tops.items() if place["y"] == 0] == ["?"] * 4
+    for name in ("What needs attention", "Spent on input, and on what", "Tenants"):
+        assert tops[name]["y"] + tops[name]["h"] <= 16
+
+
+def answers(results, job):
+    return [
+        answer(
+            title, [float(r["value"][1]) for t in PANELS[title]["targets"] for r in results(t["expr"], job)]
+        )
+        for title in QUESTIONS
+    ]
+
+
+LOSS, WAITING, STUCK = "Yes: an agent runs at a loss", "Not yet: skips are normal", "No: see the table"
+UNPRUNED, WOULD = "Some calls go unpruned", "It would: shadow mode"
 
 
 @pytest.mark.parametrize(
-    ("job", "firing", "broken", "reason", "advice"),
+    ("job", "firing", "broken", "cures"),
     [
-        ("healthy", "Yes", "No", "-", "normal"),
-        ("shadow", "It would: shadow mode", "No", "-", "normal"),
-        ("short", "Not yet: skips are normal", "No", "-", "normal"),
-        ("waiting", "Not yet: skips are normal", "No", "-", "normal"),
-        ("large", "No: see the table", "Some calls go unpruned", "nothing to clear", "keep_tools"),
-        ("losing", "Yes", "Yes: an agent loses money", "-", "costs more"),
-        ("unpriced", "Yes", "Fires add prefill work", "-", "prefill"),
-        ("refetching", "Yes", "Yes: many refetches", "-", "keep_tools"),
-        ("silent", "No: see the table", "Yes: usage is missing", "no usage", "record(usage)"),
-        ("one-call", "No: see the table", "Some calls go unpruned", "only first calls", 'store="none"'),
-        ("threaded", "No: see the table", "Some calls go unpruned", "server_side_history", "Send it whole"),
-        ("raising", "Yes", "Yes: errors", "error", "The log"),
+        ("healthy", "Yes", "No", []),
+        ("shadow", WOULD, "No", []),
+        ("short", WAITING, "No", []),
+        ("waiting", WAITING, "No", []),
+        ("large", STUCK, UNPRUNED, [advice.STALLS["nothing_to_clear"].do]),
+        ("losing", "Yes", LOSS, [advice.LOSSES["active"].do]),
+        ("pennies", "Yes", LOSS, [advice.LOSSES["active"].do]),
+        ("unpriced", "Yes", LOSS, [advice.LOSSES["active"].do]),
+        ("shadow-loss", WOULD, "No, but do not switch on", [advice.LOSSES["shadow"].do]),
+        ("held-out-loss", WOULD, "No", []),
+        ("sliding", WAITING, "Yes: costly cache misses", [advice.CACHE_MISSES["history_changed"].do]),
+        ("few-misses", "Yes", "No", []),
+        ("pausing", "Yes", "No", [advice.LONG_CACHE.do]),
+        ("sleeping", "Yes", "No", []),
+        ("refetching", "Yes", "Yes: many refetches", [advice.LOSSES["refetches"].do]),
+        ("silent", STUCK, "Yes: usage is missing", [advice.STALLS["no_usage"].do]),
+        ("one-call", STUCK, UNPRUNED, [advice.STALLS["only_first_calls"].do]),
+        (
+            "threaded",
+            STUCK,
+            UNPRUNED,
+            [advice.SKIPS["server_side_history"], advice.SKIPS["signed_reasoning"]],
+        ),
+        ("refused", STUCK, UNPRUNED, [advice.SKIPS["behind_kept_result"]]),
+        ("raising", "Yes", "Yes: errors", [advice.SKIPS["error"]]),
     ],
 )
-def test_the_answers_and_the_agents_row_say_what_is_wrong(results, ask, job, firing, broken, reason, advice):
-    harm = "Unknown: set holdout=0.1"
-    for title, expected in zip(QUESTIONS, (firing, harm, broken), strict=True):
-        (value,) = ask(f"{title} A", job=job).values()
-        assert mapped(title)[str(int(value))]["text"] == expected
-    (row,) = (result["metric"] for result in results(PANELS[AGENTS]["targets"][-1]["expr"], job))
-    shown = mapped(AGENTS)[row["advice"]]
-    assert row["reason"] == reason and advice in shown["text"]
-    assert (shown["color"] == "text") == (broken == "No")
+def test_the_answers_and_the_findings_say_what_is_wrong(results, job, firing, broken, cures):
+    assert answers(results, job) == [firing, "Unknown: set holdout=0.1", broken]
+    assert sorted(cure for _, _, cure in findings(lambda query: results(query, job))) == sorted(cures)
 
 
 @pytest.mark.parametrize("job", ["idle", "nobody"])
-def test_without_recent_calls_it_says_so_and_calls_no_model_unpriced(ask, job):
-    for title in QUESTIONS:
-        (value,) = ask(f"{title} A", job=job).values()
-        assert mapped(title)[str(int(value))]["text"] == "No calls in this range"
-    for title in ("What share of cost does it save?", "Modelled saving vs unpruned"):
-        assert not any(ask(target["expr"], job=job) for target in PANELS[title]["targets"])
-        assert PANELS[title]["fieldConfig"]["defaults"]["noValue"].startswith("No calls")
-    advice = ask(PANELS[AGENTS]["targets"][-1]["expr"], "advice", job=job)
-    assert [mapped(AGENTS)[each]["text"] for each in advice] == ["No calls in this range."] * (job == "idle")
+def test_without_recent_calls_it_says_so_and_shows_no_saving(results, ask, job):
+    assert answers(results, job) == ["No calls in this range"] * 3
+    tile = PANELS["What share of cost does it save?"]
+    assert not any(ask(target["expr"], job=job) for target in tile["targets"])
+    assert tile["fieldConfig"]["defaults"]["noValue"].startswith("No calls")
+    assert findings(lambda query: results(query, job)) == []
 
 
-def test_a_busy_agent_does_not_make_anothers_skips_look_normal(ask):
-    shares = ask("Skips by reason A", "reason", job="mixed")
-    assert shares == pytest.approx({"only first calls": 1 / 6})
+def test_a_busy_agent_does_not_make_anothers_skips_look_normal(results):
+    assert [agent for agent, _, _ in findings(lambda query: results(query, "mixed"))] == ["cron"]
 
 
 @pytest.mark.parametrize("board", ["overview", "tuning"])
-def test_a_holdout_changes_no_active_or_shadow_figure_of_any_panel(ask, board):
-    names = [f"{name_of(p)} {t['refId']}" for p in panels(DASHBOARDS[board]) for t in p["targets"]]
-    for name in set(names) & set(TARGETS):
-        if "prune_impact" not in TARGETS[name]["expr"]:
+def test_a_holdout_changes_no_active_or_shadow_figure_but_what_was_spent(ask, board):
+    for panel in panels(DASHBOARDS[board]):
+        names = {f"{name_of(panel)} {target['refId']}" for target in panel["targets"]} & set(TARGETS)
+        if panel["title"].startswith("Spent") or not names or "prune:impact" in str(panel):
+            continue
+        figures = {name: ask(name) for name in names - {"Tenants A"}}
+        assert any(figures.values()), panel["title"]
+        for name, alone in figures.items():
             beside = {key: n for key, n in ask(name, job="with-holdout").items() if "holdout" not in key}
-            assert beside and beside == pytest.approx(ask(name)), name
+            assert beside == pytest.approx(alone), name
 
 
-def test_a_priced_saving_does_not_hide_an_unpriced_loss(ask):
-    assert ask("Modelled saving vs unpruned A") == pytest.approx({"active": MINUTES * 0.045})
-    assert ask("Modelled saving vs unpruned C") == {"active": MINUTES * -3000}
-    assert ask("Modelled saving vs unpruned C", model="gpt-5.5") == {}
+def test_a_holdout_row_shows_what_it_spent_and_no_saving(ask):
+    def modes(heading):
+        return set(ask(column(AGENTS, heading), "mode", job="with-holdout"))
+
+    assert modes("Spent") == {"active", "shadow", "holdout"}
+    assert [modes(each) for each in ("Modelled", "up to", "Modelled $", "up to $")] == [
+        {"active", "shadow"}
+    ] * 4
+    assert set(ask("Modelled saving per hour vs unpruned A", job="with-holdout")) == {"active", "shadow"}
+    assert ask("Tenants A", job="with-holdout") == pytest.approx(
+        {"(none given)": MINUTES * (0.06 + 2 * 0.105)}
+    )
+
+
+def test_a_priced_saving_does_not_hide_an_unpriced_loss(results, ask):
     shares = ask(column(AGENTS, "Modelled"), "gen_ai_request_model", mode="active")
-    assert shares == pytest.approx({"gpt-5.5": 1 - 0.06 / 0.105, "house-model": 1 - 8000 / 5000})
+    assert shares == pytest.approx({"gpt-5.5": 1 - 0.06 / 0.08, "house-model": 1 - 8000 / 5000})
+    assert ask(column(AGENTS, "up to $"), "mode", mode="active") == pytest.approx({"active": MINUTES * 0.045})
+    rows = findings(lambda query: results(query, "plain", mode="active"))
+    assert advice.LOSSES["active"].do in [cure for _, _, cure in rows]
 
 
 def test_tokens_by_tool(ask):
@@ -193,7 +253,7 @@ def test_the_prompt_by_part_and_the_tools_that_no_call_used(ask):
 
 
 def test_calls_past_the_limit_missed_calls_and_a_failure_whose_counter_never_rose_are_shown(ask):
-    assert ask("Calls that would not have fitted A", job="losing") == {"active": MINUTES}
-    assert ask("Calls that would not have fitted A", job="silent") == {"active": 0}
+    assert ask(column(DETAILS, "Would not fit"), "mode", job="losing") == {"active": MINUTES}
+    assert ask(column(DETAILS, "Would not fit"), "mode", job="silent") == {"active": 0}
     assert ask(column(DETAILS, "Missed calls"), "mode", job="losing") == {"active": 2 * MINUTES}
     assert ask("Failures by stage A", "stage", mode="active", agent="triage") == {"summarize": 1}

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 import yaml
 
-from tests.dashboards.shipped import ROOT
+from tests.dashboards.shipped import ALERTS, ROOT, RULES
 from tests.tools import find_tool
 
 
@@ -100,8 +100,8 @@ def test_no_server_reports_its_usage():
     assert read("tempo/tempo.yaml")["usage_report"] == {"reporting_enabled": False}
 
 
-def test_prometheus_accepts_its_configuration_and_finds_the_alerts():
+def test_prometheus_accepts_its_configuration_and_finds_the_rules_and_the_alerts():
     command = [find_tool("promtool"), "check", "config", ROOT / "prometheus" / "prometheus.yaml"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "8 rules found" in result.stdout
+    assert re.findall(r"(\d+) rules found", result.stdout) == [str(len(RULES)), str(len(ALERTS))]

@@ -1,6 +1,7 @@
 """Agents with known habits. Each is a real SDK client, attached, that talks to the scripted provider."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
@@ -41,6 +42,9 @@ class Habits:
     reports_usage: bool = True
     request: dict = field(default_factory=dict)  # more arguments for each call
     instructions: int = 0  # tokens, for a model of OpenAI's
+    window: int | None = None  # the host sends only the task and this many of the last turns
+    is_marked: bool = True  # it asks Claude to cache
+    tenant: str | None = None  # with one, or with a holdout, conversations have names
 
 
 HEALTHY = Habits("coder")
@@ -50,6 +54,8 @@ NEVER_FIRES = Habits("analyst", "claude-opus-5-5", config={"signed_reasoning": "
 REFETCHING = Habits("researcher", script=turns_back)
 SILENT = Habits("batch", reports_usage=False)
 FAULTY = Habits("triage", calls=5, keep=broken_predicate)
+SLIDING = Habits("chat", policy="auto", window=6, result_tokens=lambda turn: 1200)
+UNMARKED = Habits("writer", "claude-sonnet-5", calls=12, policy="auto", is_marked=False)
 UNPRICED = Habits(None, "house-model", calls=16, result_tokens=lambda turn: 1500)
 
 
@@ -77,9 +83,10 @@ class Worker:
         self._provider = ScriptedProvider(habits.script)
         self._is_claude = habits.model.startswith("claude")
         self._client = self._provider.anthropic() if self._is_claude else self._provider.openai()
-        self._session = None
+        self._session = self._pruner = None
         if providers:
             pruner = Pruner(PruneConfig(policy=habits.policy, **habits.config), keep=habits.keep, **providers)
+            self._pruner = pruner
             if habits.reports_usage:
                 self._client = pruner.attach(self._client, agent=habits.agent)
             else:
@@ -92,12 +99,19 @@ class Worker:
                 turn, self._ticket = 0, next(self._conversations)
                 self._history = [{"role": "user", "content": f"Ticket {self._ticket}. {filler(1000)}"}]
             result = filler(self.habits.result_tokens(turn), self._ticket * 1000 + turn)
-            self._history += self._ask_claude(result) if self._is_claude else self._ask_gpt(result)
+            name, is_held = f"{self.habits.agent}-{self._ticket}", "holdout" in self.habits.config
+            is_named = self._pruner and (self.habits.tenant or is_held)
+            with self._pruner.conversation(name, tenant=self.habits.tenant) if is_named else nullcontext():
+                self._history += self._ask_claude(result) if self._is_claude else self._ask_gpt(result)
+            if is_named and is_held and turn + 1 == self.habits.calls:
+                self._pruner.score(name, self._ticket % 4 > 0, agent=self.habits.agent)
             self._provider.requests.clear()
         return self
 
     def _ask_gpt(self, result):
         model, messages = self.habits.model, self._history
+        if self.habits.window:
+            messages = [messages[0], *messages[1:][-2 * self.habits.window :]]
         if self.habits.instructions:
             messages = [{"role": "system", "content": filler(self.habits.instructions)}, *messages]
         if self._session:  # and it forgets to record the usage
@@ -118,7 +132,7 @@ class Worker:
             model=self.habits.model,
             max_tokens=99,
             messages=self._history,
-            cache_control={"type": "ephemeral"},
+            **({"cache_control": {"type": "ephemeral"}} if self.habits.is_marked else {}),
         )
         read, write = response.usage.cache_read_input_tokens, response.usage.cache_creation_input_tokens
         self.bills.append(Billed(response.usage.input_tokens + read + write, read, write))
@@ -132,13 +146,13 @@ class Worker:
 class Exporter:
     """One process's metrics, behind OpenTelemetry's Prometheus exporter."""
 
-    def __init__(self, *other_readers):
+    def __init__(self, *other_readers, views=()):
         self.registry = CollectorRegistry()
         reader = PrometheusMetricReader()
         # Older exporters take no registry, and each of these needs its own.
         REGISTRY.unregister(reader._collector)
         self.registry.register(reader._collector)
-        self.meter_provider = MeterProvider([reader, *other_readers], shutdown_on_exit=False)
+        self.meter_provider = MeterProvider([reader, *other_readers], shutdown_on_exit=False, views=views)
         self.observer = OpenTelemetryObserver(meter_provider=self.meter_provider)
 
     def worker(self, habits):

@@ -19,7 +19,7 @@ def dashboards(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write; made if missing.")],
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that differ.")] = False,
 ) -> None:
-    """Write out the Grafana dashboards, the Prometheus alerts and a Compose stack that runs them.
+    """Write out the Grafana dashboards, Prometheus' rules and alerts, and a Compose stack that runs them.
 
     The stack listens on loopback only. GRAFANA_PORT, PROMETHEUS_PORT, OTLP_HTTP_PORT and OTLP_GRPC_PORT move
     its ports.
@@ -82,7 +82,8 @@ def _report(directory: Path, written: int, total: int) -> None:
     typer.echo(
         f"{done} in {plain(directory)}.\n\n"
         f"Import into Grafana:  {shown('grafana/dashboards')}/*.json\n"
-        f"Add to Prometheus:    {shown('prometheus/alerts.yaml')}\n"
+        f"Add to Prometheus:    {shown('prometheus/rules.yaml')}, which the dashboards need\n"
+        f"                      {shown('prometheus/alerts.yaml')}\n"
         f"Or run it all here:   docker compose -f {shown('compose.yaml')} up -d\n"
         "                      Grafana is then at http://127.0.0.1:3000, and OTLP at http://127.0.0.1:4318"
     )

@@ -1,35 +1,34 @@
-"""The Prometheus alerts. They count as the dashboards do, so they are generated too."""
+"""The Prometheus alerts. They read the same recorded series as the dashboards, so they are generated too."""
 
+from collections.abc import Callable
 from textwrap import fill, indent
 
 from dashboards.generator import symptoms
-from dashboards.generator.comparison import Arms
-from dashboards.generator.promql import AGENT, MODEL, Figures, counted
-from otel_prune.telemetry.catalogue import IMPACT_TASKS
-from otel_prune.tools.impact import CALLS, SCORE
+from dashboards.generator.promql import AGENT, MODEL, RULES_LOADED, TOOL, Figures
+from dashboards.generator.week import Week
+from otel_prune.base import advice
+from otel_prune.telemetry import catalogue
+from otel_prune.tools.impact import CALLS, SCORE, Z_95, Figure
 
 CLEAR = 3  # standard errors, not the dashboard's 1.96, because an alert looks all day
 MIN_SCORE_FALL, MIN_CALLS_RISE = 0.02, 0.1
+LOSS_RATIO, LOSS_DOLLARS = 1.05, 0.25
+LOSS_UNITS = 50_000  # the same money at $5 a million
 
 _HEADER = """\
-# Alerts for otel_prune, made by its dashboards/generator/rules.py. They need no recording rules.
+# Alerts for otel_prune, made by its dashboards/generator/alerts.py. They need rules.yaml.
 #
-# increase() misses a series' first sample, which is all that a short process sends. So each block that
-# starts with increase() is "all that this counter counted in the window". Thresholds follow the blocks.
 # Shadow workers change no request: they raise only the alerts that say that the set-up is wrong.
 groups:
 """
-_HALF_HOUR = Figures("30m", by=("job", MODEL, AGENT))
+_HALF_HOUR = Figures("30m", by=("mode", "job", MODEL, AGENT))
 _WHO = "{{ $labels.gen_ai_agent_name }} on {{ $labels.gen_ai_request_model }} ({{ $labels.job }})"
 _OFF = "OTEL_PRUNE_MODE=off stops pruning at the next start."
-_LOSS_CURE = (
-    'If you set policy="threshold", go back to the default. If conversations end soon after their first '
-    f"fire, raise min_savings. {_OFF}"
-)
+_LOSS_CURE = f"{' '.join(advice.LOSSES['active'])} {_OFF}"
 
 
 def alerts() -> str:
-    each_call = (_not_firing(), *_losses(), _no_usage(), _refetches(), _errors())
+    each_call = (_no_rules(), _not_firing(), *_losses(), _no_usage(), _refetches(), _errors())
     return (
         _HEADER
         + "  - name: otel-prune\n    rules:\n"
@@ -39,10 +38,21 @@ def alerts() -> str:
     )
 
 
+def _no_rules() -> str:
+    return _rule(
+        "OtelPruneRulesMissing",
+        f"absent({RULES_LOADED})",
+        "10m",
+        summary="The recording rules are not loaded.",
+        description="Without them the dashboards are empty, and no other alert of otel_prune can be raised.",
+        runbook="List rules.yaml under rule_files. The command otel-prune dashboards writes it.",
+    )
+
+
 def _not_firing() -> str:
     active = _HALF_HOUR.in_mode("active")
-    high, low = (f"histogram_quantile({share}, {active.buckets('prune_context')})" for share in (0.9, 0.1))
-    lately, earlier = (active.over(window).mean("prune_context") for window in ("15m", "1h"))
+    high, low = (f"histogram_quantile({share}, {active.buckets(catalogue.CONTEXT)})" for share in (0.9, 0.1))
+    lately, earlier = (active.over(window).mean(catalogue.CONTEXT) for window in ("15m", "1h"))
     # One long conversation shows as a rising mean. Many short ones keep the mean level, and show as a wide
     # spread of sizes. A large but constant prompt is neither.
     growing = f"{lately}\n> 1.07\n* {earlier}\nor\n{high}\n> 2\n* {low}"
@@ -56,35 +66,41 @@ def _not_firing() -> str:
         summary="The context is growing and nothing is being pruned.",
         description=f"{_WHO} has not fired for 30 minutes, and a tenth of its prompts exceed "
         "{{ $value | humanize }} tokens.",
-        runbook="Follow the advice in this agent's row on the Overview dashboard. If the Tuning dashboard "
+        runbook="Follow the advice for this agent on the Overview dashboard. If the Tuning dashboard "
         "shows that the prompt is mostly not tool results, pruning cannot help and the host must compact it.",
     )
 
 
 def _losses() -> tuple[str, str]:
     # A conversation's first fire loses money that its later calls earn back, hence the long window.
-    hour = _HALF_HOUR.over("1h")
+    hour = _HALF_HOUR.over("1h").in_mode("active")
     compared = "in the last hour than the modelled cost of the same calls unpruned."
     dollars = _rule(
         "OtelPruneLosingMoney",
-        symptoms.dollars_lost(hour),
+        _loss(hour.cost, LOSS_DOLLARS),
         "30m",
         summary="Pruning costs more than it saves.",
         description=f'{_WHO} paid ${{{{ $value | printf "%.2f" }}}} more for input {compared}',
-        runbook=f"Fires rewrite the prompt cache more often than the conversations earn back. {_LOSS_CURE}",
+        runbook=_LOSS_CURE,
     )
     units = _rule(
         "OtelPruneLosingUnits",
-        symptoms.unpriced_units_lost(hour),
+        f"{_loss(hour.units, LOSS_UNITS)}\nunless {hour.spent()}",
         "30m",
         summary="Pruning makes more work for an unpriced model than it saves.",
         description=f"{_WHO} used {{{{ $value | humanize }}}} more token units of input {compared}",
-        runbook=f"Fires make the server prefill more than the conversations earn back. {_LOSS_CURE}",
+        runbook=_LOSS_CURE,
     )
     return dollars, units
 
 
+def _loss(cost: Callable[[str], str], least: float) -> str:
+    pruned, unpruned = cost("pruned"), cost("unpruned")
+    return f"{pruned}\n- {unpruned} > {least}\nand {pruned}\n> {LOSS_RATIO} * {unpruned}"
+
+
 def _no_usage() -> str:
+    cure = advice.STALLS["no_usage"].do
     return _rule(
         "OtelPruneNoUsage",
         symptoms.lacking_usage(_HALF_HOUR),
@@ -92,16 +108,14 @@ def _no_usage() -> str:
         summary="Calls report no token usage, so there is no boundary to prune at.",
         description=f'Fewer than half of the {{{{ $value | printf "%.0f" }}}} calls by {_WHO} in 30 minutes '
         "reported usage.",
-        runbook="Check first that the calls succeed. Then check that a worker with a session calls "
-        "request.record(usage), that streams are read to their end, and that no gateway drops the usage.",
+        runbook=f"Check that the calls succeed, and that no gateway drops the usage. {cure}",
     )
 
 
 def _refetches() -> str:
-    series = (
-        f'prune_tool_tokens_total{{kind="refetched", mode="active", job=%[1]q, {MODEL}=%[2]q, {AGENT}=%[3]q}}'
-    )
-    most_refetched = f"topk(1, sum by (mode, gen_ai_tool_name) {counted(series, '30m')} > 0)"
+    who = ("job=%[1]q", f"{MODEL}=%[2]q", f"{AGENT}=%[3]q")
+    by_tool = Figures("30m", who).in_mode("active").split_by(TOOL)
+    most_refetched = f"topk(1, {by_tool.tool_tokens('refetched')})"
     return _rule(
         "OtelPruneRefetchesHigh",
         symptoms.refetching(_HALF_HOUR),
@@ -112,7 +126,7 @@ def _refetches() -> str:
         f"$labels.job $labels.{MODEL} $labels.{AGENT} | query }}}} "
         'The most refetched tool is {{ . | first | label "gen_ai_tool_name" }}.{{ end }}',
         runbook="With tool_names on, this alert names the tool, and so does Tokens by tool on the Tuning "
-        "dashboard. List it in keep_tools, or raise protected_tokens. An agent that polls or reruns its "
+        f"dashboard. {advice.LOSSES['refetches'].do} An agent that polls or reruns its "
         "tests repeats calls anyway: raise this threshold. Beware a tool that answers a repeat with "
         '"unchanged since you read it": once its result is cleared, the model cannot get it back and may ask '
         "for ever. Its answers are short, so it need not be the tool named here. List it in keep_tools, or "
@@ -123,7 +137,7 @@ def _refetches() -> str:
 def _errors() -> str:
     skipped = _HALF_HOUR.over("15m").calls('reason="error"')
     # Two stages also make the call skip with an error. Those are told once, by the half that names the agent.
-    others = Figures("15m", by=("job",)).failures(
+    others = Figures("15m", by=("mode", "job")).failures(
         'stage!~"a keep predicate or an estimator|preparing a request"'
     )
     count = '{{ $value | printf "%.0f" }}'
@@ -142,20 +156,21 @@ def _errors() -> str:
 
 
 def _harms() -> tuple[str, str]:
-    arms = Arms("7d", by=("job", AGENT))
+    week = Week()
     who = "Over 7 days, pruned tasks of {{ $labels.gen_ai_agent_name }} ({{ $labels.job }})"
     cure = (
         "Raise protected_tokens, or list the most refetched tool on the Tuning dashboard in keep_tools. "
         f"{_OFF} The alert looks back 7 days, so after a change, judge by the Impact dashboard from that "
         "time on."
     )
-    # Another job may score the tasks. Scores under a name that has no tasks cannot be checked.
-    all_jobs = Arms("7d", by=(AGENT,))
-    mismatch = f"{all_jobs.mismatch()}\nand {all_jobs.any(IMPACT_TASKS)}"
+
+    def clearly(figure: Figure, least: float) -> str:
+        harm = week.harm(figure)
+        return f"{harm} > {least}\n> {CLEAR} / {Z_95} * {week.uncertainty(figure)}"
+
     score = _rule(
         "OtelPruneScoreFell",
-        f"-{arms.difference(SCORE)} > {MIN_SCORE_FALL}\nand\n{arms.gain(SCORE, CLEAR)} < -1"
-        f"\nunless on ({AGENT})\n({mismatch})",
+        f"{clearly(SCORE, MIN_SCORE_FALL)}\nunless on ({AGENT}) {week.mismatch()}",
         "30m",
         summary="Pruned tasks score clearly lower than held-out ones.",
         description=f'{who} scored {{{{ $value | printf "%.2f" }}}} less.',
@@ -163,7 +178,7 @@ def _harms() -> tuple[str, str]:
     )
     calls = _rule(
         "OtelPruneCallsRose",
-        f"{arms.change(CALLS)} > {MIN_CALLS_RISE}\nand\n{arms.gain(CALLS, CLEAR)} < -1",
+        clearly(CALLS, MIN_CALLS_RISE),
         "30m",
         summary="Pruned tasks take clearly more calls than held-out ones.",
         description=f"{who} took {{{{ $value | humanizePercentage }}}} more calls.",

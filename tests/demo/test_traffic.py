@@ -73,6 +73,7 @@ def test_each_agent_shows_what_it_is_said_to(prune_capture):
     }
     assert {each.agent for each in prune_capture.evaluations if each.task_group is not None} == {"fixer"}
     prune_capture.assert_metric("prune.impact.scored", value=lambda tasks: tasks >= 2)
+    assert {each.tenant for each in prune_capture.evaluations} == {"acme", "globex", None}
     prune_capture.assert_skipped("below_min_savings", agent="triage")
     prune_capture.assert_metric("prune.evaluations", value=50 * len(NAMES))
     assert {skip.reason for skip in prune_capture.skips} == {

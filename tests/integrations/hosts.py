@@ -13,6 +13,7 @@ OPENING = "Read the book."
 PAGE_TOKENS = 1800
 CLEARED = b"[read output cleared to save context]"
 EAGER = {"protected_tokens": 0, "min_savings": 1, "policy": "threshold"}  # fires from the third call on
+RELUCTANT = EAGER | {"min_savings": 100_000}  # fires only after an overflow
 FIRST_FIRE = 9  # the call at which three pages lie outside the protected tokens
 
 

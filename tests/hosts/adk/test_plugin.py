@@ -32,7 +32,7 @@ from tests.clients.reading import (
 )
 from tests.conftest import Telemetry
 from tests.gateway import Gateway
-from tests.integrations.hosts import CLEARED, EAGER, OPENING, fires, pages, read, reading
+from tests.integrations.hosts import CLEARED, EAGER, OPENING, RELUCTANT, fires, pages, read, reading
 from tests.upgrades import assert_it_works_or_says_so, every_upgrade, upgrade_function
 
 either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -210,9 +210,9 @@ def test_an_overflow_is_retried_once(telemetry, stream):
     provider = reading(4, context_window=5000)
     with pytest.raises(errors.ClientError, match="exceeds"):
         (first := Worker(reader(gemini(provider)))).run()
-    resumed = Worker(reader(gemini(provider)), telemetry.pruner(**EAGER), first.runner.session_service)
+    resumed = Worker(reader(gemini(provider)), telemetry.pruner(**RELUCTANT), first.runner.session_service)
     assert resumed.run("Go on.", stream=stream).stored == pages(4)
-    assert statuses(provider)[3:] == [400, 200]  # the plain run's refusal; ours prunes its first call
+    assert statuses(provider)[3:] == [400, 400, 200]
 
 
 def test_an_agents_own_callback_sees_whole_results_and_may_answer_for_the_model(telemetry, caplog):

@@ -28,4 +28,10 @@ def _no_callback_stays():
 
 @pytest.fixture
 def warnings(caplog):
-    return lambda: [record.message for record in caplog.get_records("call") if record.name == "otel_prune"]
+    """What we logged, but for the advice to cache: most tasks here set no marker for Claude."""
+
+    def logged():
+        lines = [record.message for record in caplog.get_records("call") if record.name == "otel_prune"]
+        return [line for line in lines if "billed in full" not in line]
+
+    return logged

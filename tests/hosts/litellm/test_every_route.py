@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tests.hosts.litellm.workers import Worker, prompt_tokens, served
-from tests.integrations.hosts import CLEARED, EAGER, fires, pages, reading
+from tests.integrations.hosts import CLEARED, EAGER, RELUCTANT, fires, pages, reading
 from tests.integrations.test_every_host import CALLS, perform
 
 ROUTES = ("openai", "anthropic", "bedrock", "gemini")
@@ -77,11 +77,10 @@ def test_every_style_prunes_and_records_the_providers_tokens(
 
 @pytest.mark.parametrize(("api", "route", "is_async", "stream"), STYLES)
 def test_an_overflow_is_sent_again_shorter(telemetry, prune, api, route, is_async, stream):
+    prune(**RELUCTANT)
     with served(provider := reading(3, context_window=3000), route) as model:
-        worker = Worker(api, is_async, stream=stream, **model).run(2)
-        prune(**EAGER)  # only now, so that it knows no usage and lets the request through
-        worker.run()
+        Worker(api, is_async, stream=stream, **model).run()
 
     assert [request.status for request in provider.requests] == [200, 200, 400, 200]
-    assert telemetry.outcomes == ["no_candidates", "fire"]
-    assert telemetry.total("prune.context") == provider.requests[-1].prompt_tokens
+    assert telemetry.outcomes[2:] == ["below_min_savings", "fire"]
+    assert telemetry.total("prune.context") == prompt_tokens(provider)

@@ -4,7 +4,7 @@ import litellm
 import pytest
 
 from tests.hosts.litellm.workers import Worker, prompt_tokens, served
-from tests.integrations.hosts import BINDING_CLAUDE, CLEARED, EAGER, GPT, reading
+from tests.integrations.hosts import BINDING_CLAUDE, CLEARED, EAGER, GPT, RELUCTANT, reading
 
 FIRES = ["no_candidates", "no_candidates", "fire", "fire"]
 METHODS = [
@@ -36,15 +36,15 @@ def _no_waiting(monkeypatch):
 @whole_and_streamed
 def test_a_retry_is_no_new_call(telemetry, prune, warnings, api, is_async, method, stream):
     provider = reading(4)
-    provider.fail(429, after=2)
+    provider.fail(429, after=3)  # once placeholders have been accepted
     with served(provider, "anthropic") as model:
         made_earlier = router({"reader": model}, num_retries=1)
         prune(**EAGER)
         Worker(api, is_async, getattr(made_earlier, method), model="reader", stream=stream).run()
 
     assert [(r.status, r.content.count(CLEARED)) for r in provider.requests[2:]] == [
-        (429, 1),
         (200, 1),
+        (429, 2),
         (200, 2),
     ]
     assert telemetry.outcomes == FIRES
@@ -97,9 +97,8 @@ def test_an_overflow_is_pruned_before_the_router_falls_back(telemetry, prune):
     with served(small, "openai") as first, served(large, "openai") as second:
         fallbacks = [{"reader": ["large"]}]
         send = router({"reader": first, "large": second}, context_window_fallbacks=fallbacks).acompletion
-        worker = Worker("chat", True, send, model="reader").run(2)
-        prune(**EAGER)
-        worker.run()
+        prune(**RELUCTANT)
+        Worker("chat", True, send, model="reader").run()
     assert ([request.status for request in small.requests], large.requests) == ([200, 200, 400, 200], [])
 
 

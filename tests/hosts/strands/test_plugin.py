@@ -37,7 +37,7 @@ from tests.clients.reading import (
     zero_code,
 )
 from tests.gateway import Gateway
-from tests.integrations.hosts import CLEARED, EAGER, OPENING, fires, pages, read, reading
+from tests.integrations.hosts import CLEARED, EAGER, OPENING, RELUCTANT, fires, pages, read, reading
 from tests.upgrades import assert_it_works_or_says_so, every_upgrade, upgrade_function
 
 SESSION = boto3.Session("dummy", "dummy", region_name="us-east-1")
@@ -199,7 +199,7 @@ def test_an_overflow_is_retried_once(telemetry, make):
     provider = reading(4, context_window=5000)
     with pytest.raises(Exception, match=r"too long|exceeds"):
         (first := reader(make(provider)))(OPENING)
-    (resumed := reader(make(provider), telemetry.pruner(**EAGER), messages=first.messages))()
+    (resumed := reader(make(provider), telemetry.pruner(**RELUCTANT), messages=first.messages))()
     assert (statuses(provider)[3:], stored(resumed)) == ([400, 400, 200], pages(4))
 
 

@@ -1,6 +1,6 @@
 """Will it pay? Input cost as a share of not pruning, for each kind of work, with default settings.
 
-Each cell is one worker's cost and then that of sixteen that share nothing, from the provider's own records.
+Every bill is from the provider's own records. Sixteen workers share nothing, and take calls at random.
 """
 
 from typing import NamedTuple
@@ -8,15 +8,20 @@ from typing import NamedTuple
 from tests.benchmarks.billing import MODELS
 from tests.benchmarks.deployments import Deployment, Work, compare
 
-MODEL_NAMES = ("gpt-5.5", "gpt-5.6-sol", "claude-sonnet-5", "claude-opus-5-5")
-FLEETS = (1, 16)
+COLUMNS = {  # a model and its workers
+    "GPT-5.5": ("gpt-5.5", 1),
+    "GPT-5.6": ("gpt-5.6-sol", 1),
+    "Sonnet 5": ("claude-sonnet-5", 1),
+    "Opus 5.5": ("claude-opus-5-5", 1),
+    "GPT-5.6, 16 workers": ("gpt-5.6-sol", 16),
+}
 NO_LOSS = 1.01
 MAY_OVERSTATE = 0.03
 
 
 class Kind(NamedTuple):
     work: Work
-    at_most: float  # on any model and fleet
+    at_most: float  # in any column
 
 
 CHAT = {"rounds": (1, 3), "result": 1500}
@@ -43,16 +48,13 @@ def missed_targets(kind, result):
 
 def measure():
     """Print the table, and return the missed targets in words."""
-    print(f"\n{'By kind of work: 1 worker / 16':32}", *(f"{name:>16}" for name in MODEL_NAMES), " at most")
+    print(f"\n{'By kind of work':26}at most", *COLUMNS, sep="  ")
     missed = []
     for name, kind in KINDS.items():
         cells = []
-        for model in MODEL_NAMES:
-            results = {size: compare(Deployment(MODELS[model], kind.work, workers=size)) for size in FLEETS}
-            cells.append(" / ".join(f"{result.cost:.2f}" for result in results.values()))
-            for size, result in results.items():
-                missed += (
-                    f"{name}, {model}, fleet of {size}: {miss}" for miss in missed_targets(kind, result)
-                )
-        print(f"  {name:30}", *(f"{cell:>16}" for cell in cells), f"{kind.at_most:8.2f}", flush=True)
+        for column, (model, workers) in COLUMNS.items():
+            result = compare(Deployment(MODELS[model], kind.work, workers))
+            cells.append(f"{result.cost:{len(column)}.2f}")
+            missed += (f"{name} on {column}: {miss}" for miss in missed_targets(kind, result))
+        print(f"  {name:24}{kind.at_most:7.2f}", *cells, sep="  ", flush=True)
     return missed

@@ -7,7 +7,8 @@ import pytest
 from tests.benchmarks.billing import MODELS
 from tests.benchmarks.deployments import Deployment, Work, compare
 
-SEEDS = range(30)
+# In the last two, a new process and the one before it disagree on what to clear, after a trim or a pause.
+SEEDS = [*range(30), 72, 164]
 # As shares of the unpruned bill. A worker that missed calls goes by bytes, and so undercounts dense text.
 MAY_OVERSTATE, MAY_UNDERSTATE, FLEET_MAY_UNDERSTATE = 0.03, 0.03, 0.15
 

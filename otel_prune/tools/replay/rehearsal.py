@@ -33,7 +33,7 @@ from otel_prune.records.ledger import DEFAULT_RATE
 from otel_prune.records.recognition import WorkingCopy, mark_answered
 from otel_prune.records.request import CallInfo, Preamble, Request
 from otel_prune.telemetry.catalogue import REASONS
-from otel_prune.tools.replay.conversation import RecordedCall
+from otel_prune.tools.replay.conversation import RecordedCall, Setup
 from otel_prune.tools.replay.transcripts import pydantic_ai
 
 TOKENS_A_BYTE = DEFAULT_RATE  # of a call that has no usage
@@ -84,6 +84,7 @@ class Rehearsal:
         self._form: Form = OPENAI_CHAT
         self._now = 0.0
         self._request: Request | None = None
+        self._setup = Setup()
 
     def call(self, messages: Sequence[Any], call: RecordedCall, usage: Usage | None) -> Rehearsed:
         """`messages` is the last call's history and what has been added to it since."""
@@ -119,14 +120,17 @@ class Rehearsal:
         marker = Marker(CACHE_POINT if self._form is CONVERSE else CACHE_CONTROL, {})
         info = CallInfo(
             call.model,
-            system=call.setup.system,
-            tools=call.setup.tools,
             can_clear_on_server=True,
             context_management=call.context_management,
             markers=OuterMarkers(automatic=marker, may_be_in_messages=False),
             is_rejected=self._is_rejected,
         )
         request, endpoint = Request.of(self._form, messages, info), self._endpoints.of(info)
+        if self._request and call.setup == self._setup and not predecessor:
+            request.preamble = self._request.preamble  # weighing the tools anew would double a sweep's time
+        else:
+            whole = info._replace(system=call.setup.system, tools=call.setup.tools)
+            request.preamble = Request.of(self._form, messages, whole).preamble
         if predecessor:
             request.take_fingerprints(portable=False)
         if len(messages) > known:
@@ -139,7 +143,7 @@ class Rehearsal:
         )
         billed, report = usage or self._estimated_usage(plan), Report(context_management=call.applied_edits)
         bill = settle(self._config, plan, billed, report, False, conversation)
-        self._request = request
+        self._request, self._setup = request, call.setup
         cleared, size = plan.cleared if bill.omitted else 0, bill.size - bill.omitted
         parts = with_parts(bill, plan, conversation.ledger, cleared, size).prompt_parts
         return Rehearsed(

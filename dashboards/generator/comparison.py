@@ -6,7 +6,14 @@ Every sum of a counter keeps `mode`. The arms meet only where they are compared.
 from dataclasses import dataclass
 from enum import IntEnum
 
-from dashboards.generator.promql import HOLDOUT_STEP_MINUTES, grouped, labelled, recorded, selector
+from dashboards.generator.promql import (
+    HOLDOUT_STEP_MINUTES,
+    grouped,
+    labelled,
+    recorded,
+    recorded_by_group,
+    selector,
+)
 from otel_prune.telemetry import catalogue
 from otel_prune.tools import impact
 from otel_prune.tools.impact import SCORE, Figure
@@ -99,11 +106,11 @@ class Arms:
 
     def _surplus_scores(self) -> str:
         """The groups with more scores than tasks."""
-        tasks, scored = (self._series(each) for each in (catalogue.IMPACT_TASKS, catalogue.IMPACT_SCORED))
+        tasks, scored = map(self._groups, (catalogue.IMPACT_TASKS, catalogue.IMPACT_SCORED))
         earlier = f"-sum_over_time({tasks}[{_SCORING_DELAY}] offset {self.window})"
         terms = (
             f"sum_over_time({scored}[{self.window}] offset {_EXPORT_LAG})",
-            labelled(f"-{self._counted(catalogue.IMPACT_TASKS)}", "term", "tasks"),
+            labelled(f"-{self._over(tasks)}", "term", "tasks"),
             labelled(earlier, "term", "earlier tasks"),
         )
         return self._by_group("\nor ".join(terms)) + " > 0.5"
@@ -119,18 +126,20 @@ class Arms:
     def _squares(self, figure: Figure) -> str:
         """Each arm's sum of squared residuals, over its groups."""
         mean = f"({self.total(figure.total)}\n/ {self.total(figure.tasks)})"
-        expected = (
-            f"{self._by_group(self._counted(figure.tasks))}\n* ignoring (task_group) group_left () {mean}"
-        )
+        totals, tasks = (self._over(self._groups(each)) for each in (figure.total, figure.tasks))
+        expected = f"{self._by_group(tasks)}\n* ignoring (task_group) group_left () {mean}"
         # A union, since a subtraction would drop a group that has only one of the two series.
-        terms = f"{self._counted(figure.total)}\nor {labelled(f'-{expected}', 'term', 'mean')}"
+        terms = f"{totals}\nor {labelled(f'-{expected}', 'term', 'mean')}"
         return self._sum(f"{self._by_group(terms)} ^ 2", "mode")
 
-    def _series(self, instrument: catalogue.Instrument, arm: str = "") -> str:
-        return selector(recorded(instrument), *self.matchers, *([f'mode="{arm}"'] if arm else []))
+    def _groups(self, instrument: catalogue.Instrument) -> str:
+        return selector(recorded_by_group(instrument), *self.matchers)
 
     def _counted(self, instrument: catalogue.Instrument, arm: str = "") -> str:
-        return f"sum_over_time({self._series(instrument, arm)}[{self.window}])"
+        return self._over(selector(recorded(instrument), *self.matchers, *([f'mode="{arm}"'] if arm else [])))
+
+    def _over(self, series: str) -> str:
+        return f"sum_over_time({series}[{self.window}])"
 
     def _by_group(self, series: str) -> str:
         return self._sum(series, "mode", "task_group")

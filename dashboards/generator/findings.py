@@ -14,9 +14,12 @@ _SHOWN = {
     _SHADOW_LOSS: ("Loss, if switched on", advice.LOSSES["shadow"].do, "orange"),
     _REFETCHES: ("Many refetches", advice.LOSSES["refetches"].do, "orange"),
     _LONG_CACHE: ("Cache misses: expired", advice.LONG_CACHE.do, "orange"),
-    **{cause: (f"Cache misses: {cause}", each.do, "orange") for cause, each in advice.CACHE_MISSES.items()},
+    **{str(why): (f"Cache misses: {why}", each.do, "orange") for why, each in advice.CACHE_MISSES.items()},
     **{name: (each.means.rstrip("."), each.do, "orange") for name, each in advice.STALLS.items()},
-    **{why: (f"Skips: {why}", do, "red" if why == "error" else "orange") for why, do in advice.SKIPS.items()},
+    **{
+        str(why): (f"Skips: {why}", do, "red" if why == "error" else "orange")
+        for why, do in advice.SKIPS.items()
+    },
 }
 
 

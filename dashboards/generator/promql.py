@@ -31,6 +31,11 @@ def recorded(instrument: Instrument, part: str = "total") -> str:
     return f"prune:{exported(instrument, part).removeprefix('prune_').removesuffix('_total')}:{step}m"
 
 
+def recorded_by_group(instrument: Instrument) -> str:
+    """The same for a holdout's counter with its `task_group` kept, which only the spread needs."""
+    return recorded(instrument, "by_group")
+
+
 EVALUATIONS = recorded(catalogue.EVALUATIONS)
 _TOKENS, _COST, _UNITS = map(recorded, (catalogue.TOKENS, catalogue.COST, catalogue.UNITS))
 

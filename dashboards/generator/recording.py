@@ -14,22 +14,25 @@ from dashboards.generator.promql import (
     grouped,
     labelled,
     recorded,
+    recorded_by_group,
     selector,
 )
 from otel_prune.telemetry import catalogue
 from otel_prune.telemetry.catalogue import Instrument
 
 LAG_MINUTES = 1  # the time that an export has to arrive
-_LOOKBACK = "1d"  # for a series' previous sample. Every rule reads that much of every series
+# How far back a series' previous sample is looked for. A rule reads that much of every series each time,
+# so the many series of buckets, tools and holdouts get less than the few of costs and counts.
+_LONG_LOOKBACK, _SHORT_LOOKBACK = "1d", "6h"
 _MEMORY = "15d"  # for a process, in one series of its own. It is Prometheus' default retention
 
-_HEADER = f"""\
+_HEADER = """\
 # Recording rules for otel_prune's dashboards and alerts, made by its dashboards/generator/recording.py.
 #
 # prune:NAME:1m is what all workers added to prune_NAME in one minute, so a total is its sum_over_time().
 # Do not change a group's interval. increase() would miss a series' first sample, which is all that a short
 # process sends. So a rule takes the latest sample less the one before, or all of it if it is new or lower.
-# A process that returns after over {_LOOKBACK} of silence is not new: its first export is left out.
+# A process that returns after a longer silence than a rule looks back is not new: that export is left out.
 #
 # To fill the rules in for stored data, load them first, and run this once, at least three hours later:
 #
@@ -38,13 +41,13 @@ _HEADER = f"""\
 # Then move what is in blocks/ into Prometheus' data directory. START and LOADED are Unix times. LOADED is
 # when you loaded the rules: later minutes would count twice. Wait the three hours, because a restart drops
 # every recent sample that is older than the newest block. One run is enough, since the rules that end
-# in :7d read the filled week by themselves.
+# in :7d read the filled week by themselves. But promtool hides one rule from another, so in filled data
+# a process that returned after such a long silence counts again.
 groups:
 """
 _COUNTERS = (
     *(catalogue.EVALUATIONS, catalogue.TOKENS, catalogue.REFETCH, catalogue.ERRORS, catalogue.MISSED_CALLS),
-    *(catalogue.PAST_LIMIT, catalogue.PROMPT_TOKENS, catalogue.TOOL_TOKENS),
-    *(catalogue.MISS_COST, catalogue.MISS_UNITS, catalogue.LONG_CACHE),
+    *(catalogue.PAST_LIMIT, catalogue.MISS_COST, catalogue.MISS_UNITS, catalogue.LONG_CACHE),
 )
 _HISTOGRAMS = (
     *(catalogue.CONTEXT, catalogue.SAVINGS, catalogue.TAIL_TOKENS, catalogue.CANDIDATE_COUNT),
@@ -53,21 +56,26 @@ _HISTOGRAMS = (
 
 
 def recording_rules() -> str:
-    calls, tasks = _Step(STEP_MINUTES), _Step(HOLDOUT_STEP_MINUTES)
+    calls, details = _Step(STEP_MINUTES, _LONG_LOOKBACK), _Step(STEP_MINUTES, _SHORT_LOOKBACK)
+    tasks = _Step(HOLDOUT_STEP_MINUTES, _SHORT_LOOKBACK)
     each_call = (
         _rule(RULES_LOADED, "vector(1)"),
         calls.returns(),
         *(calls.total(counter) for counter in _COUNTERS),
-        *(calls.total(histogram, part) for histogram in _HISTOGRAMS for part in ("bucket", "sum", "count")),
+        *(calls.total(histogram, part) for histogram in _HISTOGRAMS for part in ("sum", "count")),
         calls.scenarios(catalogue.COST),
         calls.scenarios(catalogue.UNITS),
         calls.spent(SPENT_COST, catalogue.COST),
         calls.spent(SPENT_UNITS, catalogue.UNITS),
-        calls.budgets(),
+        details.returns(),
+        *(details.total(counter) for counter in (catalogue.PROMPT_TOKENS, catalogue.TOOL_TOKENS)),
+        *(details.total(histogram, "bucket") for histogram in _HISTOGRAMS),
+        details.budgets(),
     )
     each_task = (
         tasks.returns(),
-        *(tasks.total(counter) for counter in catalogue.IMPACT),
+        *(tasks.by_arm(counter) for counter in catalogue.IMPACT),
+        *(tasks.by_group(counter) for counter in catalogue.IMPACT if counter is not catalogue.IMPACT_METERED),
         *(_rule(*rule) for rule in week.rules()),
     )
     groups = (("otel-prune-calls", calls, each_call), ("otel-prune-tasks", tasks, each_task))
@@ -80,21 +88,28 @@ def recording_rules() -> str:
 class _Step:
     """The rules of a group that runs every so many minutes."""
 
-    def __init__(self, minutes: int) -> None:
-        self.minutes = minutes
-        self._returned = f"prune:returned:{minutes}m"
+    def __init__(self, minutes: int, lookback: str) -> None:
+        self.minutes, self._lookback = minutes, lookback
+        self._returned = f"prune:returned_after_{lookback}:{minutes}m"
 
     def returns(self) -> str:
         """The processes that export again after a silence longer than the other rules look back."""
         names = (exported(each, "count") for each in (catalogue.DURATION, catalogue.SCORE))
         alive = selector("", f'__name__=~"{"|".join(names)}"')
-        samples = (self._latest(alive), self._previous(alive, _MEMORY), self._previous(alive, _LOOKBACK))
+        samples = (self._latest(alive), self._previous(alive, _MEMORY), self._previous(alive, self._lookback))
         now, ever, lately = (grouped("group", ("job", "instance"), each) for each in samples)
         return _rule(self._returned, f"{now}\nand {ever}\nunless {lately}")
 
     def total(self, instrument: Instrument, part: str = "total") -> str:
         labels = (*_labels(instrument), *(["le"] if part == "bucket" else []))
         return _summed(recorded(instrument, part), labels, self._added(exported(instrument, part)))
+
+    def by_arm(self, instrument: Instrument) -> str:
+        labels = _labels(instrument, without="task_group")
+        return _summed(recorded(instrument), labels, self._added(exported(instrument)))
+
+    def by_group(self, instrument: Instrument) -> str:
+        return _summed(recorded_by_group(instrument), _labels(instrument), self._added(exported(instrument)))
 
     def scenarios(self, instrument: Instrument) -> str:
         """A worker too old to report `compacted` has its `unpruned` for both ends of the range."""
@@ -104,7 +119,7 @@ class _Step:
 
     def spent(self, name: str, instrument: Instrument) -> str:
         sent = (('mode="active"', 'scenario="pruned"'), ('mode!="active"', 'scenario="unpruned"'))
-        labels = tuple(label for label in _labels(instrument) if label != "scenario")
+        labels = _labels(instrument, without="scenario")
         return _summed(name, labels, *(self._added(exported(instrument), *each) for each in sent))
 
     def budgets(self) -> str:
@@ -116,7 +131,7 @@ class _Step:
         series = selector(metric, *conditions)
         latest = self._latest(series)
         return (
-            f"{latest}\n  - {self._previous(series, _LOOKBACK)} >= 0"
+            f"{latest}\n  - {self._previous(series, self._lookback)} >= 0"
             f"\nor {latest}\n  unless on (job, instance) {self._returned}"
         )
 
@@ -127,8 +142,9 @@ class _Step:
         return f"last_over_time({series}[{within}] offset {LAG_MINUTES + self.minutes}m)"
 
 
-def _labels(instrument: Instrument) -> tuple[str, ...]:
-    return ("job", *(name.replace(".", "_") for name in (*instrument.identity, *instrument.dimensions)))
+def _labels(instrument: Instrument, without: str = "") -> tuple[str, ...]:
+    names = ("job", *instrument.identity, *instrument.dimensions)
+    return tuple(name.replace(".", "_") for name in names if name != without)
 
 
 def _summed(name: str, labels: tuple[str, ...], *series: str) -> str:

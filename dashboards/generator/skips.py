@@ -12,9 +12,9 @@ NORMAL = {
     "below_payback": "Normal: the next fire waits until it is worth its cache rewrite.",
 }
 # Each reason's advice, and the colour to show it in.
-ADVICE = {
+ADVICE: dict[str, tuple[str, str]] = {
     **{reason: (text, "text") for reason, text in NORMAL.items()},
-    **{reason: (text, "red" if reason == "error" else "orange") for reason, text in advice.SKIPS.items()},
+    **{str(why): (text, "red" if why == "error" else "orange") for why, text in advice.SKIPS.items()},
 }
 
 

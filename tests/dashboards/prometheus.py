@@ -54,7 +54,12 @@ class Prometheus:
             step = minutes_of(group["interval"])
             times = [recorded_at(start, minute) - 1 for minute in minutes if minute % step == 0]
             for rule in group["rules"] if times else ():
-                span = {"start": times[0], "end": times[-1], "step": 60 * step}
+                # Only the latest of a week's figures is ever read, and each is dear.
+                span = {
+                    "start": times[-1 if rule["record"].endswith(":7d") else 0],
+                    "end": times[-1],
+                    "step": 60 * step,
+                }
                 named = {"__name__": rule["record"], **rule.get("labels", {})}
                 self.write(
                     packed_labels(each["metric"] | named) + packed_samples(each["values"])

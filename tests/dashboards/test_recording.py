@@ -44,6 +44,7 @@ def shown(tmp_path_factory):
     start = int(time.time()) - 3600
     samples = {
         **process("hours", {-200: 100, 10: 100.5}),
+        **process("night", {-DAY // 2: 100, 10: 100.5}),
         **process("days", {-3 * DAY: 100, 10: 100.25, 11: 100.75}),
         **process("new", {10: 100.5}),
         **process("upgrading", {10: 1}, "old"),
@@ -56,7 +57,7 @@ def shown(tmp_path_factory):
 
 def test_a_process_that_was_silent_is_not_counted_again(shown):
     # After more than a day, what it added up to its first export is not known.
-    assert [shown("Spent")[agent] for agent in ("hours", "days", "new")] == [0.5, 0.5, 100.5]
+    assert [shown("Spent")[agent] for agent in ("hours", "night", "days", "new")] == [0.5, 0.5, 0.5, 100.5]
 
 
 def test_a_worker_that_reports_no_compacted_cost_counts_at_both_ends_of_the_range(shown):

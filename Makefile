@@ -43,12 +43,13 @@ bench: .venv/.dev tools
 	$(BIN)/python -m tests.benchmarks.soak
 	$(BIN)/python -m tests.benchmarks.footprint
 	$(BIN)/python -m tests.benchmarks.speed
+	$(BIN)/python -m tests.benchmarks.dashboards
 
 bench-real: .venv/.dev real-server .tools/smollm2.gguf
 	$(BIN)/python -m tests.real.benchmark
 
 generate: .venv/.dev
-	$(BIN)/python -m otel_prune.tools.reference > docs/telemetry.md
+	$(BIN)/python -m otel_prune.tools.reference docs
 	$(BIN)/python -m dashboards.generator
 
 tools:

@@ -241,7 +241,23 @@ class Host:
 
 
 def as_list(messages: Any) -> Any:
-    """A history as a list, if it came as another iterable. Anything else is left as it is."""
+    """An iterable as a list. Anything else is left as it is, and one that fails will fail its next reader."""
     if type(messages) is list or isinstance(messages, (str, bytes, Mapping)):
         return messages
-    return list(messages) if isinstance(messages, Iterable) else messages
+    try:
+        return list(messages) if isinstance(messages, Iterable) else messages
+    except Exception as error:
+        return _Failed(error)
+
+
+@dataclass(slots=True)
+class _Failed:
+    """In place of a caller's iterator that raised, so that its host raises as it would have."""
+
+    error: Exception
+
+    def __iter__(self) -> "_Failed":
+        return self
+
+    def __next__(self) -> Any:
+        raise self.error

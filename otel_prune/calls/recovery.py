@@ -37,13 +37,14 @@ class Recovery:
     def __init__(self, pipeline: Pipeline, planned: Call) -> None:
         self._pipeline, self._endpoint, self.planned = pipeline, planned.endpoint, planned
         self._conversation = key = planned.conversation_key
-        self._paused = self._endpoint.paused(
-            ["markers", *planned.ours], key
-        )  # paused markers are not planned
-        self._doubted = [
-            c for c in self._endpoint.in_doubt(planned.info.idempotency_key) if c in planned.ours
-        ]
+        changes: list[Change] = ["markers", *planned.ours]  # paused markers are not planned
+        self._paused = self._endpoint.paused(changes, key)
+        self._doubted = self._endpoint.in_doubt(planned.ours, key)
         withheld = [*self._paused, *self._doubted]
+        retry_key = planned.info.idempotency_key
+        if retry_key and (as_before := self._endpoint.withheld_under(retry_key)) is not None:
+            withheld, self._doubted = [*as_before], [c for c in self._doubted if c in as_before]
+        self._withheld = withheld
         self.call = self._first = planned.without(withheld) if withheld else planned
         self.call.stale_before = self._endpoint.stale_before(key)
         self.failure: object = None  # the one that the caller would have had without us, as far as we know
@@ -70,7 +71,7 @@ class Recovery:
         may_run_twice = (runs_tools or info.runs_tools) and not refusal.is_invalid
         is_harmless = not (refusal.is_final or info.idempotency_key or may_run_twice)
         if not is_harmless or (following := self._next_request(refusal)) is None:
-            self._note_failed()
+            self._note_failed(refusal)
             return False
         self.retries_are_spent |= refusal.is_retried_by_sdks
         self._refused, self.call = (self.call, refusal), following
@@ -82,9 +83,9 @@ class Recovery:
         if self._is_accepted:
             return
         self._is_accepted, endpoint, sent = True, self._endpoint, self.call.ours
-        endpoint.note_accepted(sent, [c for c in self._paused if c not in sent], self._conversation)
+        endpoint.note_call(sent, [c for c in self._paused if c not in sent], self._conversation)
         if self._doubted:
-            endpoint.note_doubt(())
+            endpoint.note_doubts(self._conversation, settled=self._doubted)
             self._blame(self._doubted, ())
         if self._refused:
             refused, refusal = self._refused
@@ -105,9 +106,9 @@ class Recovery:
             self.accept()
             self._pipeline.record(self.call, report)
             return
-        self._note_overflow(read_refusal(report.failure))
+        self._note_overflow(refusal := read_refusal(report.failure))
         if not self._is_accepted:
-            self._note_failed()
+            self._note_failed(refusal)
 
     def _next_request(self, refusal: Refusal) -> Call | None:
         failed = self.call
@@ -144,10 +145,15 @@ class Recovery:
             if self._endpoint.paused([change], self._conversation):
                 self._pipeline.warnings.once(_PAUSED[change], _PAUSED[change])
 
-    def _note_failed(self) -> None:
-        """Have the next request go without the untried changes that this one had when it failed for good."""
-        if (untried := self._untried(self.call.ours)) or self._doubted:
-            self._endpoint.note_doubt(untried, self.call.info.idempotency_key)
+    def _note_failed(self, refusal: Refusal) -> None:
+        """Have the next request go without the changes that may be why this one failed for good."""
+        endpoint, sent = self._endpoint, self.call.ours
+        may_be_any = refusal.is_invalid and not refusal.says_overflow
+        suspects = sent if may_be_any else self._untried(sent)
+        endpoint.note_doubts(self._conversation, new=suspects, settled=self._doubted)
+        endpoint.note_call((), self._paused, self._conversation)
+        if key := self.call.info.idempotency_key:
+            endpoint.note_failed_under(key, self._withheld)
 
     def _callers_own(self) -> Call:
         return replace(self._first.without(self._first.ours), stale_before=0)

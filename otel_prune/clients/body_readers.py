@@ -11,7 +11,7 @@ from otel_prune.clients.streams import StreamReader
 from otel_prune.formats.content import fields
 from otel_prune.providers.refusals import NoAnswerError
 
-_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_EVENT_END = re.compile(rb"(?:\r\n|\r(?!\n)|\n){2}")
 # Inside a JSON string these quotes would be escaped, so this matches only the field.
 _NULL_USAGE = re.compile(rb',\s*"usage"\s*:\s*null')
 

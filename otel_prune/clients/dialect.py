@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from otel_prune.calls.call import Report
+from otel_prune.calls.pipeline import as_list
 from otel_prune.formats.content import fields, parts
 from otel_prune.providers.refusals import failure_in_place_of_answer
 from otel_prune.providers.usage import usage_in
@@ -92,7 +93,8 @@ def _read_out(value: Any) -> Any:
     if isinstance(value, io.IOBase):  # the SDK takes a file for an image's or a document's data
         data = value.read()
         return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
-    return [*map(_read_out, value)] if isinstance(value, (list, tuple, Iterator)) else value
+    items = as_list(value) if isinstance(value, (tuple, Iterator)) else value
+    return [*map(_read_out, items)] if isinstance(items, list) else items
 
 
 class LlmRequest(NamedTuple):

@@ -34,7 +34,7 @@ class SdkCall(ModelCall):
         )
         self._lacks_usage = self._streams and target.streams_usage_on_request and not _asks(self._body)
         # To take out a chunk that the server sends unasked would take it from the caller.
-        self._is_silent = self._lacks_usage and host.pipeline.endpoints.of(self._info).streams_no_usage
+        self._is_silent = self._lacks_usage and bool(host.pipeline.endpoints.of(self._info).streams_no_usage)
         self._whole: Report | None = None  # of a response that came in one piece
 
     @classmethod
@@ -106,9 +106,10 @@ class SdkCall(ModelCall):
 
     def record(self, report: Report) -> None:
         is_unasked = self._lacks_usage and not self._is_silent
-        if is_unasked and report.failure is None and not report.usage and self.call:
-            self.host.pipeline.endpoints.of(self._info).streams_no_usage = True
-            self.call.close()  # the next stream asks, so there is nothing to warn of
+        if is_unasked and report.is_final and report.failure is None and self.call:
+            self.host.pipeline.endpoints.of(self._info).note_unasked_stream(has_usage=bool(report.usage))
+            if not report.usage:
+                self.call.close()  # the next stream asks, so there is nothing to warn of
         self._pass_on(report)
 
     def _pass_on(self, report: Report) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from otel_prune.base.config import PruneConfig
 from otel_prune.core.markers import RequestMarkers
 from otel_prune.formats.content import fields, parts
 from otel_prune.providers.prices import Tariff
@@ -50,9 +51,8 @@ class Plan:
     cleared_before: int  # those that the request before it did
     surviving_place: int | None  # if it clears more than that one: the messages that still hit the cache
     protected_start: int
-    may_differ_from_others: bool = (
-        False  # another worker sent the request before, and may have cleared others
-    )
+    # If another worker may have decided the calls before this one from usage: the settings that it had.
+    others_settings: PruneConfig | None = None
     placeholders: list[Any] | None = None  # the messages, if we clear on the client
     marked: list[Any] | None = None  # the messages to send, if they have cache markers of ours
     server_edit: Mapping[str, Any] | None = None

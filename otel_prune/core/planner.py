@@ -20,10 +20,8 @@ from otel_prune.core.sizes import MeasuredSizes, SavingsEstimator, TokenEstimato
 from otel_prune.providers import claude
 from otel_prune.providers.addresses import host_of
 from otel_prune.providers.prices import Tariff, hides_model
-from otel_prune.records.conversation import Conversation
 from otel_prune.records.endpoint import Endpoint, documented_tariff
 from otel_prune.records.fires import Decision
-from otel_prune.records.ledger import DEFAULT_RATE
 from otel_prune.records.recognition import WorkingCopy
 from otel_prune.records.request import CallInfo, Request
 
@@ -98,9 +96,8 @@ class Planner:
         plan = Plan(copy, endpoint, now, model, tariff, markers, cleared, before, place, start)
         # A worker that followed every call decides from usage. None has, if we saw a call with results.
         is_first_sight = copy.gap is not None and not conversation.history.rows_before(ledger.measured)
-        plan.may_differ_from_others = (
-            is_first_sight and route != "nobody" and self._could_be_pruned(conversation)
-        )
+        if is_first_sight and route != "nobody":
+            plan.others_settings = self._config
         if cleared and conversation.mode == "active":
             self._add_changes(plan, route, is_repeat=is_repeat)
         if self._config.tool_names:
@@ -200,12 +197,6 @@ class Planner:
         if not (is_alike and (is_untried or (tariff.cache == documented.cache and may_add))):
             markers = self._markers(request, endpoint, tariff, route)
         return decision, intake, route, markers
-
-    def _could_be_pruned(self, conversation: Conversation) -> bool:
-        """Whether the history is large enough for another worker to have fired on it."""
-        size = conversation.ledger.tokens_before(conversation.history.length)
-        savings = conversation.history.excess[-1] * DEFAULT_RATE
-        return size > self._config.protected_tokens and savings > self._config.min_savings
 
     def _routes(self, model: str | None, request: Request) -> Routes:
         has_predicate = self._clearing.keep is not None

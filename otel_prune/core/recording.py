@@ -1,5 +1,6 @@
 """Entering a response in the ledger of its conversation, and in the record of its endpoint."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 from otel_prune.core import cache
@@ -13,7 +14,7 @@ from otel_prune.providers.usage import Usage
 from otel_prune.records.conversation import Conversation
 from otel_prune.records.ledger import DEFAULT_RATE, LastRequest, Ledger, Measurement
 from otel_prune.records.request import Digests
-from otel_prune.records.steps import CAUTIOUS_RATE, LEAST_RATE, MOST_RATE
+from otel_prune.records.steps import CAUTIOUS_RATE, LEAST_RATE, MOST_RATE, SIZE_ERROR
 
 # A fire that read less than this share of what we expected has missed. The rest allows for our estimates.
 _HIT_SHARE = 0.7
@@ -217,7 +218,7 @@ def _learn_of_the_cache(plan: Plan, answer: Answer, *, is_active: bool, is_overt
     answer.is_edited = is_edited = (
         answer.omitted != cached.omitted if is_exact else plan.cleared != cached.cleared
     )
-    is_unlike_others = plan.may_differ_from_others and _fits_other_fires(plan, answer)
+    is_unlike_others = _others_could_fire(plan, answer) and _fits_other_fires(plan, answer)
     answer.may_be_edited = answer.by_worker > 0 or (
         is_active and (is_edited or is_unlike_others or is_overtaken)
     )
@@ -238,18 +239,29 @@ def _learn_of_the_cache(plan: Plan, answer: Answer, *, is_active: bool, is_overt
         endpoint.missed_fire_read = usage.cache_read if has_missed else None
 
 
-def _fits_other_fires(plan: Plan, answer: Answer) -> bool:
-    """Whether a miss is as it would be if the worker before had cleared other results than this one.
+def _others_could_fire(plan: Plan, answer: Answer) -> bool:
+    """Whether a worker that knew this history's tokens could have found enough to clear."""
+    if (config := plan.others_settings) is None or plan.cleared:
+        return config is not None
+    history = plan.copy.conversation.history
+    rate = answer.size / max(1, history.sizes[-1] + plan.copy.request.preamble.outer)
+    boundary = bisect_right(history.sizes, history.sizes[-1] - config.protected_tokens / rate)
+    return history.excess[history.rows_before(boundary - 1)] * rate * (1 + SIZE_ERROR) >= config.min_savings
 
-    That leaves the opening in the cache, and for a whole request the whole ones before the first fire too.
+
+def _fits_other_fires(plan: Plan, answer: Answer) -> bool:
+    """Whether a miss is as it might be if the worker before had cleared other results than this one.
+
+    A pause or a trim can look the same. Such a miss is charged to pruning, so that no saving is made up.
     """
-    usage, cached = answer.first_pass, answer.cached
-    new = max(0, usage.context - cached.pruned)
-    if usage.cache_read and usage.context - usage.cache_read <= new * 1.5 + _COARSEST_STEP:
-        return False  # no miss
-    if not plan.cleared:
-        return usage.cache_read > cached.opening + _COARSEST_STEP
-    return usage.cache_read > 0 or not answer.tariff.caches(round(cached.opening * _HIT_SHARE))
+    usage, cached, tariff = answer.first_pass, answer.cached, answer.tariff
+    if usage.cache_read:
+        new = max(0, usage.context - cached.pruned)
+        return usage.context - usage.cache_read > new * 1.5 + _COARSEST_STEP
+    # No fire takes the instructions out of the cache, where they have an entry of their own.
+    preamble = plan.copy.request.preamble
+    has_entry = tariff.cache.matches_prefix or any(at <= preamble.messages for at in plan.markers.workers)
+    return not (has_entry and tariff.caches(round(preamble.size * CAUTIOUS_RATE * _HIT_SHARE)))
 
 
 def _first_pass(answer: Answer, documented_read: int) -> Usage:

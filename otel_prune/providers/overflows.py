@@ -9,8 +9,9 @@ FULL_WINDOW = "model_context_window_exceeded"
 
 _THE_WHOLE_PROMPT = re.compile(
     r"context[ _-]?(?:length|window|size|limit|overflow)|max(?:imum)?[ _]model[ _]len|上下文"
-    r"|\b(?:prompt|inputs?|conversation|request|entity)[\W_]+(?:is )?(?:too[ _]l|exceed|token|length)"
-    r"|length of the messages|total (?:number of )?tokens",
+    r"|\b(?:prompt|inputs?|conversation)[\W_]+(?:is )?(?:too[ _]l|exceed|token|length)"
+    r"|\b(?:request|entity)[\W_]+(?:is )?too[ _]l"  # a request may also exceed a budget or a time
+    r"|model token limit|length of the messages|total (?:number of )?tokens",
     re.IGNORECASE,
 )
 _TOO_MUCH = re.compile(r"exceed|overflow|too[ _](?:long|large|many)|max|reduce|range|er than|full|超", re.I)

@@ -19,18 +19,27 @@ _RETRY_TIMES = ("retry-after", "retry-after-ms")
 # An error's types and codes say the same, which is all that one inside a stream has.
 _INVALID_CODE = re.compile(r"invalid|validation|bad_?request|unsupported|unknown_parameter", re.IGNORECASE)
 _FINAL_CODE = re.compile(
-    r"rate_?limit|throttl|resource_exhausted|overload|unavailable|slow_down|time_?out|deadline"
-    r"|policy|safety|content_?filter|moderation|guardrail|prohibited|invalid_prompt",
-    re.IGNORECASE,
+    r"rate_?limit|throttl|resource_exhausted|overload|unavailable|slow_down|time_?out|deadline", re.IGNORECASE
 )
-# The base classes with which Python, httpx, botocore and aiohttp say that no answer came.
+_POLICY_CODE = re.compile(
+    r"policy|safety|content_?filter|moderation|guardrail|prohibited|invalid_prompt", re.IGNORECASE
+)
+_LITELLM_POLICY_CODE = "litellm.ContentPolicyViolationError"  # its proxy has it only in the message
+# The base classes with which Python, httpx, botocore and aiohttp say that no answer came, or was read.
 _NO_ANSWER = frozenset(
-    {"TimeoutError", "ConnectionError", "TransportError", "HTTPClientError", "ClientConnectionError"}
+    {
+        "TimeoutError",
+        "ConnectionError",
+        "TransportError",
+        "HTTPClientError",
+        "ClientConnectionError",
+        "StreamError",
+    }
 )
 _ERROR_EVENTS = ("error", "response.error", "response.failed")
 _ANSWERS = ("choices", "output", "content")
-_CODE_FIELDS = ("type", "code", "Code", "error_code", "status")
-_INNER_ERRORS = ("error", "innererror", "inner_error", "details")
+_CODE_FIELDS = ("type", "code", "Code", "error_code", "error_type", "status")
+_INNER_ERRORS = ("error", "errors", "innererror", "inner_error", "detail", "details", "metadata")
 _ECHOES = ("input", "failed_generation")  # fields of an error that quote the conversation
 _MOST_CHARACTERS, _MOST_DEPTH = 10_000, 8
 
@@ -48,7 +57,7 @@ class Refusal(NamedTuple):
 
     status: int | None  # None inside a stream, or from a framework that hides it
     text: str
-    is_invalid: bool  # the server rejects the request itself
+    is_invalid: bool  # the server rejects the request's form, and not what it asks for
     is_final: bool  # it is no answer that another request may follow
     says_overflow: bool  # the prompt is too long
     named_changes: frozenset[Change]
@@ -100,14 +109,16 @@ def read_refusal(failure: object) -> Refusal:
     status = next(filter(None, statuses), None)
     text = f"{codes[0]} ; {' ; '.join(_strings(bodies[:1])) or failure}"[:_MOST_CHARACTERS]
     named = frozenset(change for change, name in _NAMES.items() if re.search(name, text, re.IGNORECASE))
-    is_invalid = status in _INVALID if status else any(map(_INVALID_CODE.search, codes))
+    is_blocked = any(map(_POLICY_CODE.search, codes)) or _LITELLM_POLICY_CODE in text
+    is_invalid = not is_blocked and (status in _INVALID if status else any(map(_INVALID_CODE.search, codes)))
     is_too_long = status == 413 or overflows.says_overflow(text)
 
     headers = {name.lower() for link in chain for name in _headers(link)}
     # Anthropic puts `x-should-retry: false` on its 400s. It speaks of the same request, not of a mended one.
     names_its_cause = is_invalid and (is_too_long or bool(named))
     is_final = (
-        status in _FINAL
+        is_blocked
+        or status in _FINAL
         or any(map(_FINAL_CODE.search, codes))
         or any(base.__name__ in _NO_ANSWER for link in chain for base in type(link).__mro__)
         or not headers.isdisjoint(_RETRY_TIMES)

@@ -44,7 +44,8 @@ class Endpoint:
         self.served_model: str | None = None  # as its responses name it, where that says more
         self._binds: frozenset[bool] = frozenset()  # whether each model that they named binds its thinking
         # Its usage.
-        self.streams_no_usage = streams_usage_only_if_asked(host)  # on Chat Completions, unless asked
+        # On Chat Completions, unless asked. None until a whole stream has shown it.
+        self.streams_no_usage: bool | None = streams_usage_only_if_asked(host) or None
         self.reports_cache = False  # some usage has had a figure for cached tokens
         self.overlaps: bool | None = False if host == claude.HOST else None  # those are in `input_tokens` too
         # Its cache.
@@ -56,8 +57,10 @@ class Endpoint:
         # Our changes.
         self.accepted: frozenset[Change] = frozenset()  # the kinds that it has ever taken
         self._refusals: LRUCache[tuple[Change, Hashable], _Refusals] = LRUCache(_MOST_CONVERSATIONS)
-        # Untried changes that met a failure after which nothing could be sent again, and that call's key.
-        self._in_doubt: tuple[Collection[Change], str | None] = (), None
+        # Changes that may have caused a failure after which nothing could be sent again.
+        self._doubts: LRUCache[tuple[Change, Hashable], bool] = LRUCache(_MOST_CONVERSATIONS)
+        # What the failed request of each idempotency key went without, since its retries must be the same.
+        self._withheld_under: LRUCache[str, Collection[Change]] = LRUCache(_MOST_CONVERSATIONS)
         self._stale_before: LRUCache[Hashable, int] = LRUCache(_MOST_CONVERSATIONS)
 
     @property
@@ -85,10 +88,16 @@ class Endpoint:
             refusals = {change: self._refusals.get(self._key(change, conversation)) for change in changes}
         return [change for change, refused in refusals.items() if refused and refused.paused_for]
 
-    def in_doubt(self, idempotency_key: str | None) -> Collection[Change]:
-        """The changes to leave out of the next request. A retry under one key must keep its body."""
-        changes, failed_key = self._in_doubt
-        return () if idempotency_key and idempotency_key == failed_key else changes
+    def in_doubt(self, changes: Collection[Change], conversation: Hashable) -> list[Change]:
+        """Those of these changes to leave out once, to see if they were why a request failed."""
+        if not self._doubts:
+            return []
+        with self._lock.current:
+            return [change for change in changes if self._key(change, conversation) in self._doubts]
+
+    def withheld_under(self, idempotency_key: str) -> Collection[Change] | None:
+        with self._lock.current:
+            return self._withheld_under.get(idempotency_key)
 
     def stale_before(self, conversation: Hashable) -> int:
         """The index of the message up to which it refuses this conversation's thinking."""
@@ -112,13 +121,25 @@ class Endpoint:
     def note_miss(self, is_asked: bool) -> None:
         self._misses_left[is_asked] = max(0, self._misses_left[is_asked] - 1)
 
-    def note_doubt(self, untried: Collection[Change], idempotency_key: str | None = None) -> None:
-        self._in_doubt = untried, idempotency_key
+    def note_unasked_stream(self, *, has_usage: bool) -> None:
+        self.streams_no_usage = not has_usage and self.streams_no_usage is not False
 
-    def note_accepted(
+    def note_doubts(
+        self, conversation: Hashable, *, new: Collection[Change] = (), settled: Collection[Change] = ()
+    ) -> None:
+        with self._lock.current:
+            for change in settled:
+                self._doubts.pop(self._key(change, conversation), None)
+            self._doubts.update({self._key(change, conversation): True for change in new})
+
+    def note_failed_under(self, idempotency_key: str, withheld: Collection[Change]) -> None:
+        with self._lock.current:
+            self._withheld_under[idempotency_key] = withheld
+
+    def note_call(
         self, sent: Collection[Change], withheld: Collection[Change], conversation: Hashable
     ) -> None:
-        """Note a request that it took. That brings the pauses of the withheld changes nearer their end."""
+        """Note the changes that it took. Any call brings the pauses of the others nearer their end."""
         with self._lock.current:
             self.accepted = self.accepted.union(sent)
             for change in (*sent, *withheld) if self._refusals else ():

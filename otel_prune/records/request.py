@@ -140,8 +140,13 @@ class Request:
         return sum(is_model for is_model, _ in speakers)
 
     def turn_at(self, anchor: int) -> bytes:
-        """The fingerprints of a turn's last message and of the first answer to it."""
-        return self.fingerprints[(anchor - 1) * FINGERPRINT_BYTES : (anchor + 1) * FINGERPRINT_BYTES]
+        """The fingerprints that tell a turn from others: its first result, or else its end and the answer.
+
+        A result names its call, and stays the same when a host takes the thinking out of the turn.
+        """
+        is_result = anchor < len(self.messages) and self.form.results(self.messages[anchor])
+        start = anchor if is_result else anchor - 1
+        return self.fingerprints[start * FINGERPRINT_BYTES : (anchor + 1) * FINGERPRINT_BYTES]
 
 
 def fingerprints_of(form: Form, messages: Sequence[Any], *, portable: bool) -> bytes:

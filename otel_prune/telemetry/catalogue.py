@@ -93,7 +93,7 @@ _EVALUATION = (
     _HISTORY_LEN,
     Attribute("min_savings", int, "The setting in force."),
     Attribute("estimate_source", str, "Where the estimate at the boundary comes from."),
-    Attribute("policy", str, "`auto`, `threshold` or `payback`."),
+    Attribute("policy", str, "The setting in force."),
     *IDENTITY,
     _CONVERSATION,
     TENANT,

@@ -30,7 +30,7 @@ def shortened(text: str) -> str:
     return encodable(text[:_MAX_LENGTH])
 
 
-class Names:
+class CappedNames:
     """The values of one label: the first few keep their names, and the rest share `other`."""
 
     def __init__(self, most: int = MAX_VALUES) -> None:
@@ -53,9 +53,9 @@ class LabelCaps:
         self._values: tuple[set[str], ...] = (set(), set(), set())
         self._identities: dict[tuple[str | None, ...], Labels] = {}
         self._dimensioned: set[tuple[str | int, ...]] = set()
-        self._tools = Names(MAX_TOOLS)
+        self._tools = CappedNames(MAX_TOOLS)
         self._tool_rows: set[tuple[str | int, ...]] = set()
-        self._tenants = Names(MAX_TENANTS)
+        self._tenants = CappedNames(MAX_TENANTS)
         self._tenant_rows: set[tuple[str | int, ...]] = set()
         self._thresholds: set[int] = set()
 

@@ -10,7 +10,7 @@ from otel_prune.base.config import MetricDimensions
 from otel_prune.base.reports import Evaluation, Outcome, ReportedMode, Score
 from otel_prune.telemetry import catalogue
 from otel_prune.telemetry.exits import secure_report
-from otel_prune.telemetry.labels import LabelCaps, Labels, Names, Point
+from otel_prune.telemetry.labels import CappedNames, LabelCaps, Labels, Point
 from otel_prune.telemetry.sink import Sink, mirrors
 from otel_prune.telemetry.spans import evaluation_attributes, outcome_attributes
 from otel_prune.telemetry.task_groups import TaskGroups
@@ -33,8 +33,8 @@ class OpenTelemetryObserver:
         self._meters: object = meter_provider or (mirrors[-1] if mirrors else OpenTelemetryObserver)
         self._is_exact = metric_dimensions == "exact"
         self._caps = LabelCaps()
-        self._stages = Names()
-        self._task_agents = Names()
+        self._stages = CappedNames()
+        self._task_agents = CappedNames()
         self._task_groups = TaskGroups(self._task_agents)
 
     def on_evaluation(self, evaluation: Evaluation, duration: float = 0.0, /) -> None:

@@ -5,11 +5,11 @@ from itertools import product
 
 from otel_prune.base.reports import TASK_GROUPS, Evaluation, Outcome, Score
 from otel_prune.telemetry import catalogue
-from otel_prune.telemetry.labels import Labels, Names, Point
+from otel_prune.telemetry.labels import CappedNames, Labels, Point
 
 
 class TaskGroups:
-    def __init__(self, agents: Names) -> None:
+    def __init__(self, agents: CappedNames) -> None:
         self._agents = agents
         # By instrument and agent: the one arm and group seen so far, or None once all have been started.
         self._only_group: dict[tuple[str, str], tuple[str, int] | None] = {}

@@ -166,3 +166,75 @@ def test_iterators_are_read_once_and_sent_each_time(telemetry):
     last = provider.requests[-1]
     assert (gateway.refusals > 0, b"cleared to save" in last.content) == (True, True)
     assert (len(last.body["system"]), len(last.body["tools"])) == (1, 1)
+
+
+def test_each_idempotency_key_keeps_its_own_body(telemetry):
+    task = Task(telemetry, status=502)
+    task.run(BEFORE_THE_FIRST_FIRE)
+    task.gateway.refuses, client = always, task.client
+    for key in "ABAB":
+        task.client = client.with_options(default_headers={"Idempotency-Key": key})
+        task.fail(1)
+    assert [passage.changes for passage in task.gateway.passages[-4:]] == [OURS, set(), OURS, set()]
+
+
+def test_a_change_that_was_accepted_once_does_not_fail_for_ever_where_nothing_may_be_resent(telemetry):
+    task, failures = Task(telemetry, status=400, headers={"x-should-retry": "false"}), 0
+    task.run(6)
+    task.gateway.refuses = ["placeholders"]
+    for _ in range(16):
+        try:
+            task.run(1)
+        except openai.BadRequestError:
+            failures += 1
+    assert 1 <= failures <= 5
+
+
+def test_a_pause_ends_although_every_whole_request_fails(telemetry):
+    task = Task(telemetry, ["placeholders"], status=401)
+    task.run(BEFORE_THE_FIRST_FIRE + 3)
+    task.gateway.status, task.gateway.refuses = 429, lambda body: "cleared to save" not in str(body)
+    with pytest.raises(pytest.fail.Exception, match="DID NOT RAISE"):
+        task.fail(20)
+
+
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (402, "This request exceeds your remaining budget."),
+        (500, "Request exceeded the maximum execution time"),
+        (401, "Request token has exceeded its lifetime"),
+        (400, "litellm.ContentPolicyViolationError: blocked"),
+    ],
+)
+def test_a_request_that_exceeds_something_else_is_no_overflow(telemetry, status, words):
+    task = Task(telemetry, status=status, words=words)
+    task.run(6)
+    task.gateway.refuses = always
+    assert task.fail(1) == 1
+
+
+@pytest.mark.parametrize("field", ["system", "tools", "messages"])
+def test_an_iterator_that_raises_fails_the_call_as_without_us(telemetry, field):
+    def broken():
+        yield from ()
+        raise KeyError(field)
+
+    provider = ScriptedProvider(reads_for_ever)
+    request = {"model": "claude-opus-5", "max_tokens": 99, "messages": [say("user", "Read.")]}
+    with pytest.raises(KeyError, match=field):
+        telemetry.pruner().attach(provider.anthropic()).messages.create(**request | {field: broken()})
+    assert provider.requests == []
+
+
+def test_a_stream_that_was_cut_short_does_not_make_us_hide_the_servers_usage(telemetry):
+    text = b'data: {"choices": [{"index": 0, "delta": {"content": "a"}}]}\n\n'
+    end = b'data: {"choices": [], "usage": {"prompt_tokens": 5, "completion_tokens": 1}}\n\ndata: [DONE]\n\n'
+    bodies = iter([text, text + end, text + b"data: [DONE]\n\n", text + end])
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, content=iter([next(bodies)])))
+    plain = openai.OpenAI(
+        api_key="k", base_url="http://127.0.0.1:9/v1", http_client=httpx2.Client(transport=transport)
+    )
+    create = telemetry.pruner().attach(plain).chat.completions.create
+    streams = (create(model="m", messages=[say("user", "Hi")], stream=True) for _ in range(4))
+    assert [any(chunk.usage for chunk in stream) for stream in streams] == [False, True, False, True]

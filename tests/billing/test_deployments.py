@@ -81,3 +81,8 @@ def test_a_fire_is_not_free_after_a_pause_that_the_cache_outlasts():
 def test_refetched_results_are_still_our_cost_after_a_trim():
     work = Work(turns=(10, 10), rounds=(2, 2), result=2500, refetches=0.3, keeps_turns=6)
     assert assert_reported_as_billed(Deployment(MODELS["gpt-5.6-sol"], work, seed=2)).refetches
+
+
+def test_a_trim_that_drops_the_thinking_is_not_taken_for_another_workers_fire():
+    work = Work(turns=(9, 9), rounds=(2, 2), keeps_turns=6)
+    assert_reported_as_billed(Deployment(MODELS["claude-sonnet-5"], work, seed=1))

@@ -69,7 +69,9 @@ def perform(host, stream):
 
 
 def schema(telemetry, without=()):
-    return {(span.name, frozenset(span.attributes) - set(without)) for span in telemetry.spans()}
+    return {
+        (span.name, name) for span in telemetry.spans() for name in span.attributes if name not in without
+    }
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,15 @@
 from dataclasses import replace
 
 from otel_prune import Evaluation, OpenTelemetryObserver, Outcome
-from otel_prune.base.reports import ClearedCall, PromptParts, Score, ToolTokens, UnusedTool
+from otel_prune.base.reports import (
+    CacheMiss,
+    ClearedCall,
+    LongCache,
+    PromptParts,
+    Score,
+    ToolTokens,
+    UnusedTool,
+)
 
 FIRE = Evaluation(
     decision="fire",
@@ -48,6 +56,7 @@ def report_everything(**providers):
     observer = OpenTelemetryObserver(**providers)
     observer.on_evaluation(SKIP)
     observer.on_evaluation(FIRE)
-    observer.on_outcome(replace(OUTCOME, past_limit=True, prompt_parts=PARTS, unused_tools=UNUSED))
+    cache = {"cache_miss": CacheMiss("fire", 3000, 0.0135, 2700), "long_cache": LongCache(0, 900)}
+    observer.on_outcome(replace(OUTCOME, past_limit=True, prompt_parts=PARTS, unused_tools=UNUSED, **cache))
     observer._on_score(Score(1, "active", "triage", 7))
     observer._on_error("summarize", "active")

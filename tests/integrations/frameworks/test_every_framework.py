@@ -72,7 +72,7 @@ def thinking_blocks(request):
 @every_api
 def test_it_prunes_and_records_what_the_provider_counted(telemetry, framework, api, stream):
     provider = reading(CALLS, thinking=True)
-    task = Task(provider, telemetry.pruner(), api, stream, conversation="ticket-42")
+    task = Task(provider, telemetry.pruner(policy="threshold"), api, stream, conversation="ticket-42")
     assert run(framework, task) == pages(CALLS)
 
     assert fires(telemetry) == [FIRST_FIRE]
@@ -144,7 +144,7 @@ def test_a_call_that_a_tool_makes_is_still_evaluated(telemetry, framework, strea
 
 @every_framework
 def test_concurrent_runs_share_no_state(telemetry, framework):
-    pruner, lengths = telemetry.pruner(), {"long": CALLS, "short": 6, "twin": CALLS}
+    pruner, lengths = telemetry.pruner(policy="threshold"), {"long": CALLS, "short": 6, "twin": CALLS}
 
     async def all_at_once():
         tasks = [Task(reading(calls), pruner, conversation=name) for name, calls in lengths.items()]
@@ -175,8 +175,8 @@ def test_a_named_conversation_in_redis_outlives_its_state_in_memory(
     monkeypatch.setattr("otel_prune.stores.redis.TIMEOUT_SECONDS", 30)
     server, provider = Server(tmp_path), reading(CALLS)
     server.start()
-    pruner = telemetry.pruner(store=server.url)
-    tool = forgetting(pruner, telemetry.pruner(store=server.url), at_page=FIRST_FIRE - 1)
+    pruner = telemetry.pruner(store=server.url, policy="threshold")
+    tool = forgetting(pruner, telemetry.pruner(store=server.url, policy="threshold"), at_page=FIRST_FIRE - 1)
     try:
         run(framework, Task(provider, pruner, stream=True, conversation="book", tool=tool))
     finally:
@@ -335,14 +335,22 @@ def test_a_caller_who_clears_on_the_server_is_left_to_it(telemetry, framework):
 @reaching_anthropic
 def test_an_alias_binds_once_it_signs_its_thinking(telemetry, framework):
     provider = reading(CALLS, thinking=True)
-    run(framework, Task(provider, telemetry.pruner(), "anthropic", model="house-model"))
+    run(framework, Task(provider, telemetry.pruner(policy="threshold"), "anthropic", model="house-model"))
     assert CLEARED not in provider.requests[-1].content
     assert provider.requests[-1].cleared_tool_uses == 3
 
 
 @every_framework
 def test_openai_reasoning_under_an_alias_does_not_bind(telemetry, framework):
-    run(framework, Task(reading(CALLS, thinking=True), telemetry.pruner(), "responses", model="house-model"))
+    run(
+        framework,
+        Task(
+            reading(CALLS, thinking=True),
+            telemetry.pruner(policy="threshold"),
+            "responses",
+            model="house-model",
+        ),
+    )
     assert fires(telemetry) == [FIRST_FIRE]
 
 

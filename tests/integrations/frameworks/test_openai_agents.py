@@ -243,6 +243,6 @@ def test_an_overflow_inside_an_open_stream_makes_the_next_run_prune(telemetry):
         perform(Task(refusing, pruner, "responses", stream=True), None, history)
     perform(Task(provider, pruner, "responses", stream=True), None, history)
     assert (telemetry.outcomes, telemetry.evaluations[1]["estimate_source"]) == (
-        ["no_candidates", "fire"],
+        ["below_payback", "fire"],
         "size",
     )

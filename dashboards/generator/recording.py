@@ -23,7 +23,7 @@ from otel_prune.telemetry.catalogue import Instrument
 LAG_MINUTES = 1  # the time that an export has to arrive
 # How far back a series' previous sample is looked for. A rule reads that much of every series each time,
 # so the many series of buckets, tools and holdouts get less than the few of costs and counts.
-_LONG_LOOKBACK, _SHORT_LOOKBACK = "1d", "2h"
+_LONG_LOOKBACK, _SHORT_LOOKBACK = "1d", "6h"
 _MEMORY = "15d"  # for a process, in one series of its own. It is Prometheus' default retention
 
 _HEADER = """\

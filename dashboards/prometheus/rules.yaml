@@ -244,215 +244,215 @@ groups:
             or last_over_time(prune_units_total{mode!="active", scenario="unpruned"}[1m] offset 1m)
               unless on (job, instance) prune:returned_after_1d:1m
           )
-      - record: prune:returned_after_2h:1m
+      - record: prune:returned_after_6h:1m
         expr: |
           group by (job, instance) (last_over_time({__name__=~"prune_duration_seconds_count|prune_score_count"}[1m] offset 1m))
           and group by (job, instance) (last_over_time({__name__=~"prune_duration_seconds_count|prune_score_count"}[15d] offset 2m))
-          unless group by (job, instance) (last_over_time({__name__=~"prune_duration_seconds_count|prune_score_count"}[2h] offset 2m))
+          unless group by (job, instance) (last_over_time({__name__=~"prune_duration_seconds_count|prune_score_count"}[6h] offset 2m))
       - record: prune:prompt_tokens:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, part) (
             last_over_time(prune_prompt_tokens_total[1m] offset 1m)
-              - last_over_time(prune_prompt_tokens_total[2h] offset 2m) >= 0
+              - last_over_time(prune_prompt_tokens_total[6h] offset 2m) >= 0
             or last_over_time(prune_prompt_tokens_total[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
       - record: prune:tool_tokens:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, gen_ai_tool_name, kind) (
             last_over_time(prune_tool_tokens_total[1m] offset 1m)
-              - last_over_time(prune_tool_tokens_total[2h] offset 2m) >= 0
+              - last_over_time(prune_tool_tokens_total[6h] offset 2m) >= 0
             or last_over_time(prune_tool_tokens_total[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
       - record: prune:context_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
             last_over_time(prune_context_bucket[1m] offset 1m)
-              - last_over_time(prune_context_bucket[2h] offset 2m) >= 0
+              - last_over_time(prune_context_bucket[6h] offset 2m) >= 0
             or last_over_time(prune_context_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
       - record: prune:savings_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, decision, min_savings, le) (
             last_over_time(prune_savings_bucket[1m] offset 1m)
-              - last_over_time(prune_savings_bucket[2h] offset 2m) >= 0
+              - last_over_time(prune_savings_bucket[6h] offset 2m) >= 0
             or last_over_time(prune_savings_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
       - record: prune:tail_tokens_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
             last_over_time(prune_tail_tokens_bucket[1m] offset 1m)
-              - last_over_time(prune_tail_tokens_bucket[2h] offset 2m) >= 0
+              - last_over_time(prune_tail_tokens_bucket[6h] offset 2m) >= 0
             or last_over_time(prune_tail_tokens_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
       - record: prune:candidate_count_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
             last_over_time(prune_candidate_count_bucket[1m] offset 1m)
-              - last_over_time(prune_candidate_count_bucket[2h] offset 2m) >= 0
+              - last_over_time(prune_candidate_count_bucket[6h] offset 2m) >= 0
             or last_over_time(prune_candidate_count_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
       - record: prune:protected_start_index_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
             last_over_time(prune_protected_start_index_bucket[1m] offset 1m)
-              - last_over_time(prune_protected_start_index_bucket[2h] offset 2m) >= 0
+              - last_over_time(prune_protected_start_index_bucket[6h] offset 2m) >= 0
             or last_over_time(prune_protected_start_index_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
       - record: prune:duration_seconds_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
             last_over_time(prune_duration_seconds_bucket[1m] offset 1m)
-              - last_over_time(prune_duration_seconds_bucket[2h] offset 2m) >= 0
+              - last_over_time(prune_duration_seconds_bucket[6h] offset 2m) >= 0
             or last_over_time(prune_duration_seconds_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
       - record: prune:budgets:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, protected_tokens) (
             last_over_time(prune_fire_total[1m] offset 1m)
-              - last_over_time(prune_fire_total[2h] offset 2m) >= 0
+              - last_over_time(prune_fire_total[6h] offset 2m) >= 0
             or last_over_time(prune_fire_total[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
             or last_over_time(prune_skip_total[1m] offset 1m)
-              - last_over_time(prune_skip_total[2h] offset 2m) >= 0
+              - last_over_time(prune_skip_total[6h] offset 2m) >= 0
             or last_over_time(prune_skip_total[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:1m
+              unless on (job, instance) prune:returned_after_6h:1m
           )
 
   - name: otel-prune-tasks
     interval: 5m
     rules:
-      - record: prune:returned_after_2h:5m
+      - record: prune:returned_after_6h:5m
         expr: |
           group by (job, instance) (last_over_time({__name__=~"prune_duration_seconds_count|prune_score_count"}[5m] offset 1m))
           and group by (job, instance) (last_over_time({__name__=~"prune_duration_seconds_count|prune_score_count"}[15d] offset 6m))
-          unless group by (job, instance) (last_over_time({__name__=~"prune_duration_seconds_count|prune_score_count"}[2h] offset 6m))
+          unless group by (job, instance) (last_over_time({__name__=~"prune_duration_seconds_count|prune_score_count"}[6h] offset 6m))
       - record: prune:impact_tasks:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode) (
             last_over_time(prune_impact_tasks_total[5m] offset 1m)
-              - last_over_time(prune_impact_tasks_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_tasks_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_tasks_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_calls:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode) (
             last_over_time(prune_impact_calls_total[5m] offset 1m)
-              - last_over_time(prune_impact_calls_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_calls_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_calls_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_metered:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode) (
             last_over_time(prune_impact_metered_total[5m] offset 1m)
-              - last_over_time(prune_impact_metered_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_metered_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_metered_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_cost:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode) (
             last_over_time(prune_impact_cost_total[5m] offset 1m)
-              - last_over_time(prune_impact_cost_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_cost_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_cost_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_units:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode) (
             last_over_time(prune_impact_units_total[5m] offset 1m)
-              - last_over_time(prune_impact_units_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_units_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_units_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_repeats:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode) (
             last_over_time(prune_impact_repeats_total[5m] offset 1m)
-              - last_over_time(prune_impact_repeats_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_repeats_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_repeats_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_scored:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode) (
             last_over_time(prune_impact_scored_total[5m] offset 1m)
-              - last_over_time(prune_impact_scored_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_scored_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_scored_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_score:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode) (
             last_over_time(prune_impact_score_total[5m] offset 1m)
-              - last_over_time(prune_impact_score_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_score_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_score_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_tasks_by_group:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode, task_group) (
             last_over_time(prune_impact_tasks_total[5m] offset 1m)
-              - last_over_time(prune_impact_tasks_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_tasks_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_tasks_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_calls_by_group:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode, task_group) (
             last_over_time(prune_impact_calls_total[5m] offset 1m)
-              - last_over_time(prune_impact_calls_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_calls_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_calls_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_cost_by_group:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode, task_group) (
             last_over_time(prune_impact_cost_total[5m] offset 1m)
-              - last_over_time(prune_impact_cost_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_cost_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_cost_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_units_by_group:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode, task_group) (
             last_over_time(prune_impact_units_total[5m] offset 1m)
-              - last_over_time(prune_impact_units_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_units_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_units_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_repeats_by_group:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode, task_group) (
             last_over_time(prune_impact_repeats_total[5m] offset 1m)
-              - last_over_time(prune_impact_repeats_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_repeats_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_repeats_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_scored_by_group:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode, task_group) (
             last_over_time(prune_impact_scored_total[5m] offset 1m)
-              - last_over_time(prune_impact_scored_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_scored_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_scored_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:impact_score_by_group:5m
         expr: |
           sum by (job, gen_ai_agent_name, mode, task_group) (
             last_over_time(prune_impact_score_total[5m] offset 1m)
-              - last_over_time(prune_impact_score_total[2h] offset 6m) >= 0
+              - last_over_time(prune_impact_score_total[6h] offset 6m) >= 0
             or last_over_time(prune_impact_score_total[5m] offset 1m)
-              unless on (job, instance) prune:returned_after_2h:5m
+              unless on (job, instance) prune:returned_after_6h:5m
           )
       - record: prune:tasks:7d
         expr: |

@@ -36,8 +36,8 @@ CACHE_MISSES: dict[MissCause, Advice] = {
         "Set a cache marker, such as cache_control, and see that your gateway passes it on.",
     ),
     "unknown": Advice(
-        "Nothing that this worker saw explains it.",
-        "Name conversations and use Redis, so that workers see each other's calls.",
+        "Nothing that we saw explains it. Providers miss now and then.",
+        "With several workers, name conversations and use Redis.",
     ),
 }
 # In place of the advice for `expired`, where the figures show it.

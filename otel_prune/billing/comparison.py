@@ -21,15 +21,16 @@ def price(plan: Plan, answer: Answer, conversation: Conversation, context_limit:
     """The bill of a call whose usage has been recorded."""
     usage, first = answer.usage, answer.first_pass
     if answer.assumes_cache:  # later passes would have read the first from the cache
-        usage = replace(first, cache_read=first.cache_read + max(0, usage.billed - first.billed))
-    as_sent = bill_of(usage, answer.size, answer.tariff)._replace(
-        usage=answer.usage, assumes_cache=answer.assumes_cache
-    )
+        assumed = replace(first, cache_read=first.cache_read + max(0, usage.billed - first.billed))
+        as_sent = bill_of(assumed, answer.size, answer.tariff)._replace(usage=usage, assumes_cache=True)
+    else:
+        as_sent = bill_of(usage, answer.size, answer.tariff)
     limit = limit_of(context_limit, answer.tariff.window, plan.copy.request.info.context_management)
     model_other_side = _against_unpruned if conversation.mode == "active" else _against_pruned
     bill = model_other_side(as_sent, plan, answer, conversation, limit)
     miss = cache_miss(plan, answer, conversation.ledger)
-    return bill._replace(cache_miss=miss, long_cache=long_cache(plan, answer, miss))
+    longer = long_cache(plan, answer, miss)
+    return bill._replace(cache_miss=miss, long_cache=longer) if miss or longer else bill
 
 
 def _against_unpruned(

@@ -80,7 +80,7 @@ class Decider:
             self._server_stop = self._server_stop or server_stop(conversation)
             seen = min(seen, self._server_stop)
 
-        def objection(candidates: int, savings: int) -> Reason | None:
+        def objection(candidates: int, savings: int) -> "Reason | None":
             if route not in ("client", "server"):
                 return "signed_reasoning"
             carried = max(fires.carried, savings) if is_retry else fires.carried + savings

@@ -52,6 +52,8 @@ def compaction_size(context_management: object) -> int | None:
 
 def _edits(context_management: object) -> list[Mapping[str, Any]]:
     """OpenAI takes a list, and Anthropic an object that holds one."""
+    if context_management is None:
+        return []
     return [*map(fields, parts(context_management) or parts(fields(context_management).get("edits")))]
 
 

@@ -46,7 +46,9 @@ class CallInfo(NamedTuple):
     @property
     def outer_markers(self) -> OuterMarkers:
         """`markers`, or as many of them as `system` and `tools` show."""
-        return self.markers or outer_markers({"system": self.system, "tools": self.tools}.get)
+        if self.markers or not (self.system or self.tools):
+            return self.markers or OuterMarkers()
+        return outer_markers({"system": self.system, "tools": self.tools}.get)
 
 
 class Digests(NamedTuple):

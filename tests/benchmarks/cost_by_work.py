@@ -16,6 +16,8 @@ COLUMNS = {  # a model and its workers
     "GPT-5.6, 16 workers": ("gpt-5.6-sol", 16),
 }
 NO_LOSS = 1.01
+# No worker knows when a summary will end a history, so two such chats cost from 0.97 to 1.04, by the seed.
+EVEN_ODDS = 1.05
 MAY_OVERSTATE = 0.03
 
 
@@ -33,7 +35,7 @@ KINDS = {
     "long chats with pauses": Kind(Work(conversations=2, turns=(22, 28), pauses=0.3, **CHAT), 0.85),
     "a host that trims": Kind(Work(conversations=2, turns=(22, 28), keeps_turns=7, **CHAT), NO_LOSS),
     "a host that summarises": Kind(
-        Work(conversations=2, turns=(22, 28), summarises_after=6, **CHAT), NO_LOSS
+        Work(conversations=2, turns=(22, 28), summarises_after=6, **CHAT), EVEN_ODDS
     ),
     "a host that compacts": Kind(Work(rounds=(140, 140), compacts_at=100_000), 0.85),
 }

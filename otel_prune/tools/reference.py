@@ -162,6 +162,12 @@ Any other [reason](telemetry.md#reason) is normal.
 | reason | do |
 |---|---|
 {skips}
+
+## When nothing fires
+
+| kind | means | do |
+|---|---|---|
+{_rows(advice.STALLS)}
 """
 
 

@@ -70,7 +70,8 @@ def test_an_overflow_is_retried_once(telemetry, stream):
     client = provider.bedrock()
     with pytest.raises(client.exceptions.ValidationException, match="too long"):
         converse_loop(client, history=history)
-    assert converse_loop(telemetry.pruner().attach(client), history=history, stream=stream) == pages(10)
+    pruner = telemetry.pruner(min_savings=100_000)
+    assert converse_loop(pruner.attach(client), history=history, stream=stream) == pages(10)
     assert [request.status for request in provider.requests[8:]] == [400, 400, 200, 200]
 
 

@@ -88,7 +88,8 @@ def test_a_call_style(telemetry, caplog, kind, path, style, provider_name, is_as
     assert telemetry.total("prune.tokens", kind="omitted") == pytest.approx(left_out, rel=0.01)
     assert len(pruned.history) == len(plain.history)
     assert [str(m) for m in pruned.history[2::2]] == [str(m) for m in plain.history[2::2]]
-    assert not caplog.records
+    is_cached = any(request.cache_read_tokens for request in provider.requests)
+    assert ["billed in full" in line for line in caplog.messages] == ([] if is_cached else [True])
 
 
 @pytest.mark.parametrize("settings", [{"mode": "shadow"}, {"holdout": 1.0}, {"mode": "off"}], ids=str)

@@ -185,7 +185,7 @@ def test_a_stream_closed_early_from_another_task_is_as_without_us(telemetry, pro
 
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
-def test_lost_state_costs_one_refusal(telemetry, api):
+def test_lost_state_costs_no_refusal(telemetry, api):
     provider = ScriptedProvider(reads_for_ever, context_window=30_000)
 
     def fresh_worker():
@@ -197,11 +197,8 @@ def test_lost_state_costs_one_refusal(telemetry, api):
     loop = Loop(api, fresh_worker()).run(10)
     loop.send = fresh_worker()
     loop.run(3)
-    assert [request.status for request in provider.requests[10:]] == [400, 200, 200, 200]
-    assert [span["estimate_source"] for span in telemetry.evaluations[10:12]] == [
-        "no_data",
-        "size" if api == "responses" else "interpolated",
-    ]
+    assert [request.status for request in provider.requests[10:]] == [200, 200, 200]
+    assert {span["estimate_source"] for span in telemetry.evaluations[10:]} == {"size"}
 
 
 def test_an_overflow_that_pruning_cannot_mend_is_raised_without_a_retry(telemetry):
@@ -290,7 +287,7 @@ def test_an_overflow_reported_inside_a_stream_makes_the_next_call_prune(telemetr
     client = telemetry.pruner().attach(client)
     for _ in range(2):
         list(client.responses.create(model="gpt-5.5", input=task.history, stream=True))
-    assert telemetry.outcomes == ["no_candidates", "fire"]
+    assert telemetry.outcomes == ["below_payback", "fire"]
 
 
 def test_a_subclass_with_a_constructor_of_its_own_can_be_attached(telemetry, provider):

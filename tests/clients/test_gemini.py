@@ -20,7 +20,7 @@ from tests.clients.reading import (
     untouched,
     wire,
 )
-from tests.integrations.hosts import CLEARED, EAGER, OPENING, fires, pages, read, reading
+from tests.integrations.hosts import CLEARED, EAGER, OPENING, RELUCTANT, fires, pages, read, reading
 
 AUTOMATIC = {"tools": [read], "automatic_function_calling": {"maximum_remote_calls": 99}}
 either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -106,7 +106,7 @@ def test_an_overflow_is_retried_once(telemetry, run, stream):
     provider, history = reading(4, context_window=5000), [types.UserContent(OPENING)]
     with pytest.raises(errors.ClientError, match="exceeds"):
         gemini_loop(provider.gemini(), history=history)
-    run(telemetry.pruner(**EAGER).attach(provider.gemini()), stream, history)
+    run(telemetry.pruner(**RELUCTANT).attach(provider.gemini()), stream, history)
     assert [request.status for request in provider.requests[3:]] == [400, 400, 200]
     assert gemini_results(history) == pages(4)
 

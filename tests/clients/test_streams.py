@@ -200,7 +200,8 @@ def test_a_stream_is_handed_back_unread_and_no_event_waits_for_the_next(telemetr
 def test_closing_a_stream_that_was_sent_again_closes_both(telemetry, is_async):
     chunk = {"choices": [{"index": 0, "delta": {"content": "Hi."}}]}
     refused, served = Body({"error": {"message": "Unknown parameter: stream_options"}}), Body(chunk, chunk)
-    provider, attach = serving(Body(chunk), refused, served), telemetry.pruner().attach
+    (silent := Body(chunk)).unread.append(b"data: [DONE]\n\n")
+    provider, attach = serving(silent, refused, served), telemetry.pruner().attach
     list(attach(provider.openai()).chat.completions.create(**HELLO))
 
     async def read_one():

@@ -3,7 +3,7 @@
 import pytest
 
 from otel_prune.integrations.instrumentor import PruneInstrumentor
-from tests.clients.reading import assert_records_exactly
+from tests.clients.reading import assert_records_exactly, logged
 from tests.conftest import Telemetry
 from tests.integrations import hosts
 from tests.integrations.hosts import EAGER, FIRST_FIRE, Task, fires, pages, prompts_sent, reading
@@ -103,7 +103,8 @@ def test_every_host_decides_and_reports_alike(reference, host, stream, caplog):
     addresses = {span.attributes.get("server.address") for span in telemetry.spans()}
     assert addresses == {None if host.startswith("session") else "127.0.0.1"}
     assert telemetry.metrics().keys() == reference.metrics().keys()
-    assert [record.message for record in caplog.records if record.name == "otel_prune"] == []
+    is_cached = any(request.cache_read_tokens for request in provider.requests)
+    assert ["billed in full" in line for line in logged(caplog)] == ([] if is_cached else [True])
 
 
 @every_host

@@ -63,17 +63,15 @@ def is_current(conversation: Conversation, basis: Basis, request: Request) -> bo
 def catch_up(decider: Decider, basis: Basis) -> Decision:
     """Decide every call that is new since the last time. Returns the last call's decision."""
     history, fires = decider.conversation.history, decider.conversation.fires
-    progress = fires.progress or Progress(basis)
+    _, length, calls, sent, decision = fires.progress or Progress(basis)
     speakers = history.speakers(0, history.length)
-    for start, end, length in _calls(history, speakers, progress.length):
+    for start, end, length in _calls(history, speakers, length):  # noqa: B020
         reply = basis.form.has_call_items and _ONE_REPLY.search(speakers, max(0, end - _LONGEST_REPLY), end)
-        seen, calls = min(reply.start() if reply else start, history.seen), progress.calls + 1
-        sizes = ByteSizes(
-            history, basis.start, basis.preamble, end, length, seen, start, calls, progress.sent
-        )
-        progress = Progress(basis, length, calls, sizes.sent(), decider.decide(sizes))
-    fires.progress = progress
-    return progress.decision
+        seen, calls = min(reply.start() if reply else start, history.seen), calls + 1
+        sizes = ByteSizes(history, basis.start, basis.preamble, end, length, seen, start, calls, sent)
+        sent, decision = sizes.sent(), decider.decide(sizes)
+    fires.progress = Progress(basis, length, calls, sent, decision)
+    return decision
 
 
 def _calls(history: History, speakers: bytes, start: int) -> Iterator[tuple[int, int, int]]:

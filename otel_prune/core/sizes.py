@@ -1,6 +1,7 @@
 """The sizes that the decider is handed: measured by usage, or counted in bytes. Amounts are in tokens."""
 
 from array import array
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -102,13 +103,16 @@ class ByteSizes:
         history = self.history
         if index <= self.turn_end:
             return history.sizes[index] / BYTES_A_TOKEN
-        results = self.savings(history.rows_before(self.turn_end), history.rows_before(index))
-        return history.sizes[self.turn_end] / BYTES_A_TOKEN + results
+        indexes, excess = history.results.indexes, history.excess
+        results = excess[bisect_left(indexes, index)] - excess[bisect_left(indexes, self.turn_end)]
+        return (history.sizes[self.turn_end] + results) / BYTES_A_TOKEN
 
     surely_before = before
 
     def prompt(self, length: int) -> float:
-        return self.preamble + max(0, self.before(length) - self.history.sizes[self.start] / BYTES_A_TOKEN)
+        if length <= self.start:
+            return self.preamble
+        return self.preamble + self.before(length) - self.history.sizes[self.start] / BYTES_A_TOKEN
 
     def savings(self, first: int, end: int) -> float:
         return (self.history.excess[end] - self.history.excess[first]) / BYTES_A_TOKEN

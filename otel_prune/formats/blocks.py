@@ -26,7 +26,7 @@ WEIGHTLESS = frozenset({*CACHE_MARKERS, *_CALL_IDS, "signature", "encrypted_cont
 
 
 def nature_by_type(block: Mapping[str, Any]) -> Nature:
-    if not isinstance(kind := block.get("type"), str) or kind not in _UNUSUAL_TYPES:
+    if "type" not in block or not isinstance(kind := block["type"], str) or kind not in _UNUSUAL_TYPES:
         return "text"
     if kind in _SERVER_TOOL_OUTPUT:
         return "opaque"
@@ -43,8 +43,8 @@ def _is_media(kind: object, block: Mapping[str, Any]) -> bool:
 
 
 def has_signed_block(blocks: object) -> bool:
-    for block in map(fields, parts(blocks)):
-        if block.get("signature") or block.get("type") == "redacted_thinking":
+    for block in parts(blocks):
+        if (named := fields(block)).get("signature") or named.get("type") == "redacted_thinking":
             return True
     return False
 

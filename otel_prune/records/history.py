@@ -124,6 +124,8 @@ class History:
     def rows_of_call(self, digest: int) -> list[int]:
         """The rows of `results` that answer the call with this digest."""
         first = bisect_left(self.by_call, digest << 32)
+        if first == len(self.by_call) or self.by_call[first] >> 32 != digest:
+            return []
         end = bisect_right(self.by_call, digest << 32 | _ROW_BITS, first)
         return [call & _ROW_BITS for call in self.by_call[first:end]]
 

@@ -46,7 +46,8 @@ class SdkCall(ModelCall):
         path, body = options.url.partition("?")[0], Body(options)
         if path not in dialect.paths:
             return None
-        if dialect.reads_iterators_late and (listed := body.with_iterators_read()) is not body:
+        may_be_resent = dialect.reads_iterators_late and host.pipeline.config.mode == "active"
+        if may_be_resent and (listed := body.with_iterators_read()) is not body:
             body, invocation = listed, invocation.with_arguments(options=listed.options)
         return cls(host, invocation, dialect, dialect.target(invocation.instance, path, body))
 

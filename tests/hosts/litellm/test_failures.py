@@ -26,7 +26,10 @@ def test_behind_a_gateway_that_refuses_our_changes(telemetry, prune, warnings, a
     is_translated = api != "chat" and (api, route) not in [("responses", "openai"), ("messages", "anthropic")]
     prune(**EAGER)
     provider, name = reading(4), BINDING_CLAUDE if route == "anthropic" and not is_translated else None
-    gateway = Gateway(provider, status=(400, 403, 404, 424), in_stream=way == "refused in the stream")
+    in_stream = way == "refused in the stream"
+    # LiteLLM reports an internal error in Bedrock's stream as a 503, after which we send nothing.
+    statuses = (400,) if in_stream and route == "bedrock" else (400, 403, 404, 424)
+    gateway = Gateway(provider, status=statuses, in_stream=in_stream)
     with served(provider, route, name) as model:
         assert Worker(api, is_async, stream=way != "whole", **model).run().results == pages(4)
     assert (gateway.refusals > 0, len(provider.requests)) == (True, 4)

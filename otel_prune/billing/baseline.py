@@ -107,9 +107,9 @@ def after_compactions(whole: Side, limit: int, ledger: Ledger, cached: Cached) -
 
     Each time that a request would pass the limit, the worker keeps only its opening, and pays no summary.
     """
-    places, dropped, most = range(ledger.measured + 1), 0, limit - ledger.base  # in tokens of the history
-    while (place := bisect_right(places, most, key=ledger.tokens_before)) < len(places):
-        dropped = ledger.tokens_before(place)
+    dropped, most = 0, limit - ledger.base  # in tokens of the history
+    while (place := bisect_right(ledger.tokens, most)) <= ledger.measured:
+        dropped = ledger.tokens[place]
         most = dropped + max(0, limit - cached.opening)
     size = min(whole.size, cached.opening + ledger.tokens[-1] - dropped)
     return Side(max(1, size), min(whole.read, max(cached.opening, size - (whole.size - whole.read))))

@@ -3,7 +3,7 @@
 import fnmatch
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from otel_prune.base.config import PruneConfig
@@ -100,10 +100,10 @@ class Clearing:
         history, cleared, outgoing = conversation.history, conversation.fires.cleared, list(request.messages)
         if self._summarize:
             pairs = pairs_of_rows(history, request, range(cleared))
-            placeholders = [self._placeholder(request.form, pair) for pair in pairs]
+            placeholders: Iterable[str] = [self._placeholder(request.form, pair) for pair in pairs]
         else:
             by_tool = [*map(default_placeholder, tool_names(history, request))]
-            placeholders = [by_tool[tool] for tool in history.results.tools[:cleared]]
+            placeholders = map(by_tool.__getitem__, history.results.tools[:cleared])
         edits = zip(history.results.indexes, history.results.slots, placeholders, strict=False)
         request.form.clear(outgoing, edits)
         return outgoing

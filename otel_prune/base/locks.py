@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 _Value = TypeVar("_Value")
 
@@ -38,6 +38,22 @@ class PerProcess(Generic[_Value]):
                     self._value = self._make()
                     self._pid = os.getpid()
         return self._value
+
+
+class LazyProperty(Generic[_Value]):
+    """A property that is worked out once.
+
+    Python 3.11's `cached_property` holds one lock for all of a class's objects, which a fork may find taken.
+    """
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Value:
+        if instance is None:
+            return cast("_Value", self)
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 def _renew_locks() -> None:

@@ -4,9 +4,10 @@ Chats, automatic function calling and continuations send each request through on
 """
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
+from otel_prune.base.locks import LazyProperty
 from otel_prune.base.reports import Reason
 from otel_prune.calls.call import Report
 from otel_prune.calls.pipeline import Host
@@ -58,7 +59,7 @@ class _AttachedClient:
     def chats(self) -> Any:
         return hooked_copy(super().chats, self._prune_host, _CHATS_HOOK)  # type: ignore[misc]
 
-    @cached_property
+    @LazyProperty
     def interactions(self) -> Any:
         """Made on first use, as the SDK's is, because that is slow."""
         hook = INTERACTION_HOOKS[is_a(self, "AsyncClient")]

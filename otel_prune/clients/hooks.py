@@ -9,13 +9,14 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import reduce
 from types import FunctionType, MethodType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from wrapt import FunctionWrapper
 
+from otel_prune.base.locks import LazyProperty
 from otel_prune.calls.pipeline import Host
 from otel_prune.clients.proxies import with_attributes
 
@@ -38,7 +39,7 @@ class Invocation:
     def __call__(self) -> Any:
         return self.function(*self.args, **self.kwargs)
 
-    @cached_property
+    @LazyProperty
     def given(self) -> dict[str, Any]:
         """The arguments, by name."""
         return {**dict(zip(self._names, self.args, strict=False)), **self.kwargs}
@@ -66,7 +67,7 @@ class Invocation:
 
         return lambda: awaited(result) if inspect.iscoroutine(result := self()) else finished(result)
 
-    @cached_property
+    @LazyProperty
     def _names(self) -> tuple[str, ...]:
         """The function's own parameters if ours are among them, since an upgrade may have moved them."""
         names: list[str] = []

@@ -6,9 +6,9 @@ entry there. The other stands at the edge before, where that fire read from.
 
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
+from otel_prune.base.locks import LazyProperty
 from otel_prune.formats.form import FROM_MODEL
 from otel_prune.formats.markers import BREAKPOINT, CACHE_POINT, Marker
 from otel_prune.providers.caches import LOOKBACK, MARKER_SLOTS, Cache
@@ -65,11 +65,11 @@ class RequestMarkers:
                 yield from ((place, each) for each in found[::-1] if takes_any or each.field == BREAKPOINT)
         yield from ((0, each) for each in self._outer.before[::-1] if takes_any or each.field == BREAKPOINT)
 
-    @cached_property
+    @LazyProperty
     def _theirs(self) -> list[tuple[int, Marker]]:
         return [*self._from_the_end()][::-1]
 
-    @cached_property
+    @LazyProperty
     def _last(self) -> Marker | None:
         """The worker's last marker, if that covers more than its opening instructions."""
         place, marker = next(self._from_the_end(), (0, None))
@@ -99,7 +99,7 @@ class RequestMarkers:
         is_seen = lifetime or (self._last and self._info.markers and self._outer.may_be_in_messages)
         return lifetime in _LONG_LIFETIMES if is_seen else None
 
-    @cached_property
+    @LazyProperty
     def slots(self) -> int:
         """How many markers of ours it can take."""
         # A prefix cache needs none. A model on Bedrock shows by its cache points that it has no such cache.

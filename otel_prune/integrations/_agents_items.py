@@ -1,9 +1,9 @@
 """The Agents SDK's items. A rejected call's result looks like any other, so the run must tell us of it."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
+from otel_prune.base.locks import LazyProperty
 from otel_prune.formats.blocks import has_signed_block
 from otel_prune.formats.content import fields
 from otel_prune.formats.openai_responses import OpenAIResponses
@@ -35,7 +35,7 @@ class AgentItems(OpenAIResponses):
         # A session keeps no decisions, so a guarded call of an earlier run may have been rejected.
         return name in self._guarded and call_id not in context.get("_tool_invocations", ())
 
-    @cached_property
+    @LazyProperty
     def _guarded(self) -> dict[str, str]:
         """The tools that may need approval: the name in a call, and the name that decisions go by."""
         return {
@@ -44,6 +44,6 @@ class AgentItems(OpenAIResponses):
             if getattr(tool, "needs_approval", False)
         }
 
-    @cached_property
+    @LazyProperty
     def _tool_names(self) -> dict[str, str]:
         return {str(call.id): call.name for item in self._items for call in self.calls(item)}

@@ -6,6 +6,7 @@ import gc
 import logging
 import multiprocessing
 import sys
+import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from opentelemetry.sdk.trace import SpanProcessor
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExporter
 
 from otel_prune import PruneConfig, Pruner
+from otel_prune.formats.anthropic import ANTHROPIC
 from otel_prune.stores.encoding import encode
 from otel_prune.testing import Reply, ScriptedProvider, filler
 from tests.clients.test_clients import behind
@@ -265,6 +267,31 @@ def test_a_fork_after_attach_goes_on_even_if_a_lock_was_held():
     with pruner._pipeline._directory._memory._lock.current:
         process.start()
     process.join(60)
+    assert process.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_goes_on_while_another_thread_searches_its_request_for_markers(monkeypatch):
+    client = Pruner().attach(ScriptedProvider(reads_for_ever).anthropic())
+    is_searching, has_forked = threading.Event(), threading.Event()
+
+    def markers(message):
+        if not is_searching.is_set():
+            is_searching.set()
+            has_forked.wait(60)
+        return []
+
+    def call():
+        client.messages.create(model="claude-sonnet-5", max_tokens=9, messages=[say("user", "Go.")])
+
+    monkeypatch.setitem(vars(ANTHROPIC), "markers", markers)
+    process = multiprocessing.get_context("fork").Process(target=call, daemon=True)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(call)
+        assert is_searching.wait(60)
+        process.start()
+        has_forked.set()
+    process.join(20)
     assert process.exitcode == 0
 
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from otel_prune.base.locks import LazyProperty
 from otel_prune.clients.hooks import Invocation, is_hooked
 from otel_prune.clients.model_facts import with_settings
 from otel_prune.formats.anthropic import ANTHROPIC
@@ -69,7 +69,7 @@ class ApiRequest:
         history = self.given.get(self.api.history)
         return [{"role": "user", "content": history}] if isinstance(history, str) else history
 
-    @cached_property
+    @LazyProperty
     def target(self) -> Destination:
         import litellm
 

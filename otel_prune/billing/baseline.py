@@ -58,7 +58,10 @@ def without_refetches(whole: Side, plan: Plan, ledger: Ledger) -> Side:
         tokens = ledger.share(index, history.results.excess[row])
         if index == asked_at + 1 and history.outputs.indexes.count(index) == 1:  # the call goes with it
             tokens = ledger.tokens_before(index + 1) - ledger.tokens_before(asked_at)
-        size, read, new = size - tokens, read - tokens * (index < turn_end), new + (index >= turn_end)
+        # A cache is read from the start, so what was not read is the prompt's end.
+        later = ledger.tokens_before(plan.length) - ledger.tokens_before(index + 1)
+        unread = max(0, min(tokens, whole.size - whole.read - later))
+        size, read, new = size - tokens, read - (tokens - unread), new + (index >= turn_end)
     answers = history.outputs.indexes[bisect_left(history.outputs.indexes, turn_end) :]
     if new and new == len(answers) and answers[-1] == plan.length - 1:
         return Side(0, 0)

@@ -83,6 +83,12 @@ def test_refetched_results_are_still_our_cost_after_a_trim():
     assert assert_reported_as_billed(Deployment(MODELS["gpt-5.6-sol"], work, seed=2)).refetches
 
 
+def test_a_refetched_result_is_priced_as_missed_when_a_trim_loses_the_cache():
+    work = Work(turns=(11, 14), rounds=(1, 3), result=2500, refetches=0.1, keeps_turns=6)
+    result = compare(Deployment(MODELS["claude-sonnet-5"], work, seed=193))
+    assert result.refetches and abs(result.overstated) < 0.01
+
+
 def test_a_trim_that_drops_the_thinking_is_not_taken_for_another_workers_fire():
     work = Work(turns=(9, 9), rounds=(2, 2), keeps_turns=6)
     assert_reported_as_billed(Deployment(MODELS["claude-sonnet-5"], work, seed=1))

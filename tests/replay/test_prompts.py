@@ -33,8 +33,9 @@ class PartsSent:
 
 
 def logged_run(name, tool, pruner=None, declares=lambda name, turn: True):
-    """A log of the requests and responses of a task that calls one tool."""
-    client = ScriptedProvider(lambda turn: Reply(filler(50), [(tool, {"query": filler(100, turn)})])).openai()
+    """A log of the requests and responses of a task that calls one tool, and then answers."""
+    script = [Reply(filler(50), [(tool, {"query": filler(100, turn)})]) for turn in range(CALLS - 1)]
+    client = ScriptedProvider([*script, Reply("Done")]).openai()
     client = pruner.attach(client) if pruner else client
     tools = [
         {"type": "function", "function": {"name": name, "description": filler(tokens)}}
@@ -48,8 +49,8 @@ def logged_run(name, tool, pruner=None, declares=lambda name, turn: True):
         response = client.chat.completions.create(**request).to_dict()
         log.append({"request": request, "response": response | {"id": f"{name}{turn}"}})
         messages.append(reply := response["choices"][0]["message"])
-        result = {"tool_call_id": reply["tool_calls"][0]["id"], "content": filler(3000, turn)}
-        messages.append({"role": "tool", **result})
+        for call in reply.get("tool_calls") or ():
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": filler(3000, turn)})
     return save(Path(f"{name}.jsonl"), log)
 
 
@@ -84,7 +85,7 @@ def test_without_any_runs_last_response_it_says_that_it_cannot_tell(replay, repl
     only_usage = [each | {"response": {"usage": each["response"]["usage"]}} for each in log]
     for records in ([each["request"] for each in log], only_usage):
         assert replay_json(run := save(Path("run.jsonl"), records))["unused_tools"] is None
-        assert "no run's last response is on record" in words(replay(run).stdout)
+        assert "too few runs have their end on record" in words(replay(run).stdout)
 
 
 def test_a_call_in_a_file_with_no_definitions_counts(replay_json):

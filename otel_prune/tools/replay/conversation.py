@@ -82,6 +82,9 @@ class RecordedConversation:
     names_in_replies: set[str] = field(default_factory=set)
     """Those of the tools that its responses call. The last response is in no history."""
     has_last_reply: bool = True
+    """Whether the last request is on record with its reply."""
+    names_in_last_reply: frozenset[str] = frozenset()
+    starts_midway: bool = False
 
     def own_calls(self) -> list[RecordedCall]:
         return [call for branch in self.branches for call in branch.calls if not call.inherited]

@@ -53,6 +53,8 @@ class FileProblems:
 
     file: str
     found: list[Problem] = field(default_factory=list)
+    gaps: list[int] = field(default_factory=list)
+    """The lines of the records that were left out, failed calls among them."""
     _damaged: list[Problem] = field(default_factory=list)
     _calls_left_out: dict[str, tuple[int, int]] = field(default_factory=dict)
     """For each cause: its place in `found`, and a count."""
@@ -65,9 +67,11 @@ class FileProblems:
             )
         self._damaged.append(Problem(self.file, line, f"{cause}; left out"))
         self.found.append(self._damaged[-1])
+        self.gaps.append(line)
 
     def left_out(self, line: int, cause: str) -> None:
         """For a call that was recorded without what replay needs. Calls with one cause are named together."""
+        self.gaps.append(line)
         if cause not in self._calls_left_out:
             self._calls_left_out[cause] = len(self.found), 1
             self.found.append(Problem(self.file, line, f"1 call left out: {cause}"))
@@ -82,4 +86,5 @@ class FileProblems:
             self.found.append(Problem(self.file, line, cause, is_error=False))
 
     def unfinished(self, line: int) -> None:
+        self.gaps.append(line)
         self.warn(line, "the last line is incomplete (still being written?); left out")

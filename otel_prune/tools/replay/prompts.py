@@ -1,6 +1,6 @@
 """Where the replayed prompts' tokens go: by part, and to tools that are declared and never called."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -16,6 +16,8 @@ _PARTS = (*PromptParts._fields, "unexplained")
 _MOST_TOKENS_A_BYTE = 1 / 3
 # A provider's own tool has another type. Its calls need not bear its name, nor its bytes show its tokens.
 _CALLERS_TYPES = (None, "function", "custom")
+# The runs seen to their end speak for the others only if they hold more than this of a tool's tokens.
+_SHARE_THAT_VOUCHES = 2 / 3
 
 
 @dataclass(slots=True)
@@ -26,8 +28,10 @@ class Prompts:
     definitions: Counter[str] = field(default_factory=Counter)
     """By tool, where a recording has them."""
     called: set[str] = field(default_factory=set)
-    observed: set[str] = field(default_factory=set)
-    """The tools of the runs that are on record to their end, which may be a call of one."""
+    called_midrun: Counter[str] = field(default_factory=Counter)
+    called_last: Counter[str] = field(default_factory=Counter)
+    by_ending: defaultdict[frozenset[str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """The `definitions` of the runs whose last reply is on record, by the tools that it calls."""
 
     @classmethod
     def of(cls, conversation: RecordedConversation, calls: Iterable[Rehearsed]) -> "Prompts":
@@ -38,21 +42,37 @@ class Prompts:
         for branch in conversation.branches:
             calls_in = form_of(branch.messages).calls
             prompts.called.update(use.name for message in branch.messages for use in calls_in(message))
+            sent = branch.messages[: branch.calls[-1].history_len]
+            prompts.called_midrun.update(use.name for message in sent for use in calls_in(message))
         if conversation.has_last_reply:
-            prompts.observed.update(prompts.definitions)
+            ending = conversation.names_in_last_reply.intersection(prompts.definitions)
+            prompts.called_last.update(ending)
+            prompts.by_ending[ending].update(prompts.definitions)
         return prompts
 
     def absorb(self, other: "Prompts") -> None:
         self.parts.update(other.parts)
         self.definitions.update(other.definitions)
         self.called |= other.called
-        self.observed |= other.observed
+        self.called_midrun.update(other.called_midrun)
+        self.called_last.update(other.called_last)
+        for ending, definitions in other.by_ending.items():
+            self.by_ending[ending].update(definitions)
 
     def unused_tools(self) -> dict[str, int] | None:
         """Those that no conversation called, the largest first. None if the recordings cannot tell."""
-        unused = self.observed - self.called
-        found = {name: tokens for name, tokens in self.definitions.most_common() if name in unused}
-        return found if self.observed else None
+        ended: Counter[str] = Counter()
+        for ending, definitions in self.by_ending.items():
+            # A run that stops at a tool after which runs usually go on was cut off, short of its last tool.
+            if all(self.called_last[name] > self.called_midrun[name] for name in ending):
+                ended.update(definitions)
+        uncalled = {
+            name: tokens for name, tokens in self.definitions.most_common() if name not in self.called
+        }
+        found = {
+            name: tokens for name, tokens in uncalled.items() if ended[name] > tokens * _SHARE_THAT_VOUCHES
+        }
+        return found if found or (self.definitions and not uncalled) else None
 
     def _count(self, call: Rehearsed) -> int:
         """Adds a call's parts, and returns the tokens of its tools' definitions.

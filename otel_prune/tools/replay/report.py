@@ -49,6 +49,8 @@ class ReplayReport:
     unread_files: int = 0
     """JSON files in the folders whose form replay does not read."""
     repeated_calls: int = 0
+    midway_conversations: int = 0
+    """Those whose first calls are not on record."""
     _charted: list[Replayed] = field(default_factory=list)
 
     def add(self, conversation: Replayed) -> None:
@@ -76,6 +78,7 @@ class ReplayReport:
             self.add(conversation)
         self.assumptions.absorb(other.assumptions)
         self.prompts.absorb(other.prompts)
+        self.midway_conversations += other.midway_conversations
         self.tool_tokens.update(other.tool_tokens)
 
     @property

@@ -179,6 +179,7 @@ class _Replay:
         figures.end_conversation()
         prompts, misses = Prompts.of(conversation, rehearsed), Misses.of(rehearsed)
         report.prompts.absorb(prompts)
+        report.midway_conversations += conversation.starts_midway
         report.tool_tokens.update(tool_tokens)
         models = list(dict.fromkeys(call.model for call in calls if call.model))
         thread, part = conversation.thread, conversation.part

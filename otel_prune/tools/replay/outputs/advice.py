@@ -29,12 +29,16 @@ def verdict(report: ReplayReport) -> str:
     best = report.best
     figures, cost = best.figures, _against_not_pruning(best.figures)
     enough = f"protect at least {report.config.protected_tokens:,} tokens"
-    if not report.recommended():
+    if not report.recommended() and report.midway_conversations:
+        found = [f"No settings tried that {enough} save money on the recorded calls."]
+    elif not report.recommended():
         found = [f"Do not prune these runs: no settings tried that {enough} save money on them."]
     elif is_present(report.best, report.config):
         found = [f"Your settings are the cheapest tried that {enough}. They cost {cost}."]
     else:
         found = [f"The cheapest settings tried that {enough} cost {cost}."]
+    if report.midway_conversations:
+        found.append("A conversation starts midway, so replay whole runs before you decide.")
     if figures.is_estimate or figures.is_partly_priced:
         found.append("That is an estimate, on the assumptions above.")
     if figures.outcome == "saving" and figures.losing_conversations:

@@ -33,7 +33,10 @@ _PART_NAMES = {
 }
 
 
-def verdict(total: Figures) -> str:
+def verdict(report: ReplayReport) -> str:
+    total = report.total
+    if not total.fires and report.midway_conversations:
+        return "Replay cannot tell whether pruning would have fired."
     if not total.fires:
         opening = "Estimate: with" if total.estimated_share > 0.5 else "With"
         return f"{opening} these settings pruning would never have fired."
@@ -42,9 +45,10 @@ def verdict(total: Figures) -> str:
     amount = size_of_change(total.cost_ratio)
     if total.usd:
         amount += f" ({dollars(abs(total.usd.difference))})"
+    what_to_do = "" if report.midway_conversations else f" {LOSSES['shadow'].do}"
     return {
         "saving": f"{cut} and input cost by {amount}.",
-        "loss": f"{cut} but raised input cost by {amount}. {LOSSES['shadow'].do}",
+        "loss": f"{cut} but raised input cost by {amount}.{what_to_do}",
         "even": f"{cut} and left input cost as it was.",
     }[total.outcome]
 
@@ -52,6 +56,11 @@ def verdict(total: Figures) -> str:
 def caveats(report: ReplayReport) -> list[str]:
     """The rest of the headline: what the verdict compares with, and assumes."""
     total, found = report.total, [BASELINE]
+    if midway := report.midway_conversations:
+        conversations = counted(midway, "conversation")
+        found.insert(
+            0, f"The record of {conversations} starts midway, so the figures may understate pruning."
+        )
     if files := {problem.file for problem in report.problems if problem.is_error}:
         found.insert(0, f"The figures leave out all or part of {counted(len(files), 'file')}.")
     if total.past_limit_calls:
@@ -127,7 +136,7 @@ def prompt_parts(report: ReplayReport) -> list[tuple[str, int, float]]:
 
 def unused_tools(report: ReplayReport) -> str:
     if (unused := report.prompts.unused_tools()) is None:
-        lacking = "no run's last response is" if report.prompts.definitions else "no tool definitions are"
+        lacking = "too few runs have their end" if report.prompts.definitions else "no tool definitions are"
         return f"Replay cannot tell which tools are never called: {lacking} on record."
     if not unused:
         return "No declared tool was found to go uncalled."

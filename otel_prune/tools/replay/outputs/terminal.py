@@ -34,7 +34,7 @@ def as_text(report: ReplayReport) -> str:
         Text(),
         *_conversations(report, width, arrow),
         Text(),
-        _prose(findings.verdict(report.total), width, "bold"),
+        _prose(findings.verdict(report), width, "bold"),
         _prose(" ".join(findings.caveats(report)), width),
         _prose(findings.losers(report), width, "bold"),
         *_worst_losers(report),

@@ -58,13 +58,17 @@ def requests_in(records: Iterable[Record], problems: FileProblems) -> Iterator[R
         if _is_bedrock_log(record):
             yield from _from_bedrock_log(line, record, problems)
         elif "request" in record:
-            if not _has_failed(record):
+            if _has_failed(record):
+                problems.gaps.append(line)
+            else:
                 yield Record(line, _exchange(record, _payload(record["request"]), _response_in(record)))
         elif _is_body_with_response(record):
             yield Record(line, _exchange(record, record, _response_in(record)))
         elif is_request(record):
             held, has_requests = Record(line, body_of(record)), True
-        elif not (_has_failed(record) and "role" not in record):
+        elif _has_failed(record) and "role" not in record:
+            problems.gaps.append(line)
+        else:
             unpaired_line = unpaired_line or (line if _is_response(record) else 0)
             yield Record(line, value)
         if has_requests and unpaired_line:
@@ -174,8 +178,8 @@ def _is_bedrock_log(record: Json) -> bool:
 def _from_bedrock_log(line: int, record: Json, problems: FileProblems) -> Iterator[Record]:
     sent, received = as_object(record.get("input")), as_object(record.get("output"))
     if record.get("errorCode"):
-        return
-    if "inputBodyJson" not in sent:
+        problems.gaps.append(line)
+    elif "inputBodyJson" not in sent:
         problems.left_out(line, "Bedrock's log does not hold the request (it keeps those over 100 KB in S3)")
     elif entries_of(sent["inputBodyJson"]):
         # The log's own counts are there however the response was streamed.

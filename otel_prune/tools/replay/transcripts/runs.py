@@ -1,11 +1,13 @@
 """Joins the histories in a log, each of which repeats the one before, into conversations."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
+from otel_prune.formats.form import Form
 from otel_prune.tools.replay.conversation import (
     Branch,
     RecordedCall,
@@ -56,6 +58,8 @@ class LoggedHistory:
     """Its session's."""
     scope: Hashable = None
     """Such as a trace's id. It decides between runs that are word for word the same so far."""
+    goes_on: bool = False
+    """A later call is known to have been made."""
 
 
 @dataclass(slots=True, eq=False)
@@ -66,6 +70,7 @@ class _Run:
     branch: Branch
     model: str | None
     setup: Setup
+    last_line: int = 0
     waits_at: list[Hashable] = field(default_factory=list)
 
 
@@ -78,6 +83,7 @@ class Runs:
         self._waiting: defaultdict[Hashable, dict[_Run, None]] = defaultdict(dict)
         self._fork_allowance = _FORK_ALLOWANCE
         self._by_last_turn: dict[Hashable, tuple[_Run, Sent | None]] = {}
+        self._by_line: dict[int, _Run] = {}
         self._names: Counter[str | None] = Counter()
 
     def add(self, history: LoggedHistory, *, may_be_retry: bool = True) -> None:
@@ -117,23 +123,33 @@ class Runs:
         else:
             run, shared = self._start(history), 0
             if history.answer and has_tool_call(messages):
-                self._problems.warn(history.line, _MIDWAY)
+                self._warn_of_start(run, history.line, _MIDWAY)
             elif opening and (form.results(first := messages[opening - 1]) or has_tool_call([first])):
-                self._problems.warn(history.line, _PIECE)
+                self._warn_of_start(run, history.line, _PIECE)
 
         _add_calls(run, history, shared)
-        run.conversation.names_in_replies.update(_names_in(history.reply))
-        run.conversation.has_last_reply = bool(history.reply) or form.is_from_model(messages[-1])
+        _note_last_reply(run.conversation, history, form)
+        run.last_line, self._by_line[history.line] = history.line, run
         if history.answer and turns:
             self._by_last_turn[turns[0]] = run, run.branch.last_sent()
         self._holders.update(dict.fromkeys(digests[min(shared, turn_start) + 1 :], run))
         self._wait(run, history.scope, whole=digests[-1], settled=digests[turn_end or opening])
 
     def conversations(self) -> Iterator[RecordedConversation]:
+        lines = sorted(self._by_line)
+        for gap in self._problems.gaps:  # a run that stops just before one may have gone on in it
+            if (place := bisect_right(lines, gap)) and (
+                run := self._by_line[lines[place - 1]]
+            ).last_line <= gap:
+                run.conversation.has_last_reply = False
         for run in self._runs:
             if any(not call.inherited for call in run.branch.calls):
                 run.conversation.branches.append(run.branch)
         return (conversation for conversation in self._conversations if conversation.branches)
+
+    def _warn_of_start(self, run: _Run, line: int, cause: str) -> None:
+        run.conversation.starts_midway = True
+        self._problems.warn(line, cause)
 
     def _has_answer(self, digest: int, answer: RecordedCall | None) -> bool:
         """Whether the same exchange was logged twice."""
@@ -231,6 +247,14 @@ def _add_calls(run: _Run, history: LoggedHistory, shared: int) -> None:
         history.answer.setup = setup
         calls.append(history.answer)
     run.model, run.setup = history.model, setup
+
+
+def _note_last_reply(conversation: RecordedConversation, history: LoggedHistory, form: Form) -> None:
+    saved = list(takewhile(form.is_from_model, reversed(history.messages)))
+    names = frozenset(_names_in(history.reply)) | {use.name for each in saved for use in form.calls(each)}
+    conversation.names_in_replies |= names
+    conversation.names_in_last_reply = names
+    conversation.has_last_reply = bool(history.reply or saved) and not history.goes_on
 
 
 def _names_in(reply: object) -> Iterator[str]:

@@ -40,6 +40,8 @@ def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Recorded
     # A whole request is the truer record. But where a library lacks one, its others would not join up.
     indexed = [span for span in calls if INDEXED in span.attributes and GENAI_MESSAGES not in span.attributes]
     lack_requests = {span.library for span in indexed if not whole_request_in(span)}
+    failures = sorted((span.start, span.trace) for span in spans if span.is_inference and span.has_failed)
+    last_failure = {trace: start for start, trace in failures}
     unread = 0
     for span in calls:
         try:
@@ -52,6 +54,7 @@ def read(records: Iterable[Record], problems: FileProblems) -> Iterator[Recorded
             problems.left_out(span.line, error.cause)
             unread += 1
         else:
+            history.goes_on = last_failure.get(span.trace, 0) > span.start
             runs.add(history)
     if 2 * unread > len(calls):  # what is left is then mostly first calls, which have nothing to prune
         return iter(())

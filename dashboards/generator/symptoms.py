@@ -6,7 +6,7 @@ from otel_prune.telemetry import catalogue
 
 ENOUGH_CALLS = 20
 LARGE_PROMPT = 32_000
-HIGH_REFETCH_RATE, ENOUGH_REFETCHES = 0.1, 5
+HIGH_REFETCH_RATE, ENOUGH_REFETCHES = advice.MANY_REFETCHES, 5
 COSTLY_MISSES = 0.1  # of an agent's input cost, for one cause
 _VISIBLE_LOSS = 1.01  # the least that a table shows as a loss. An alert waits for more
 _MOSTLY = 0.8  # of an agent's calls. First calls stay well below it once conversations have two

@@ -28,7 +28,7 @@ CACHE_MISSES: dict[MissCause, Advice] = {
     ),
     "history_changed": Advice(
         "The host dropped or rewrote old messages.",
-        "Turn the host's sliding window off, or trim less often.",
+        "Turn the host's sliding window off, or trim less often. Put cache markers before any reminder.",
     ),
     "model_changed": Advice("Each model has a cache of its own.", "Keep a conversation on one model."),
     "not_cached": Advice(
@@ -45,6 +45,7 @@ LONG_CACHE = Advice(
     "A longer-lived cache would have saved more than its dearer writes cost.",
     "Take the one-hour cache on Claude, or the 12-hour one on GPT.",
 )
+MANY_REFETCHES = 0.1  # for each call. Above this, a loss is put down to them
 LOSSES = {
     "active": Advice(
         "Fires rewrite more of the cache than later calls earn back.",

@@ -26,6 +26,15 @@ class LossWatch:
 
     def __init__(self) -> None:
         self._dollars, self._units = _Totals(), _Totals()
+        self._calls = self._refetches = 0.0
+
+    @property
+    def refetch_rate(self) -> float:
+        """Refetches for each recent call."""
+        return self._refetches / max(1.0, self._calls)
+
+    def note_call(self, refetches: int) -> None:
+        self._calls, self._refetches = self._calls * _MEMORY + 1, self._refetches * _MEMORY + refetches
 
     def sustained_loss(self, bill: Bill, calls_so_far: int) -> float | None:
         """Enter an active call. Returns the share by which cost has risen, if that has gone on for long."""

@@ -46,6 +46,8 @@ class Adviser:
         self._losses = LossWatch()
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
+        if evaluation.mode == "active":
+            self._losses.note_call(evaluation.refetch_count)
         if (reason := evaluation.reason) and (why := _WHY_NOT_PRUNED.get(reason)):
             line = f"otel_prune: not pruning a request {why}. It skips with {reason}. {advice.SKIPS[reason]}"
             self._warnings.once(reason, line)
@@ -77,7 +79,8 @@ class Adviser:
                 "not cached", f"otel_prune: a prompt is billed in full at every call. {means} {do}"
             )
         if conversation.mode == "active" and (rise := self._losses.sustained_loss(bill, calls_so_far)):
-            means, do = advice.LOSSES["active"]
+            is_by_refetches = self._losses.refetch_rate > advice.MANY_REFETCHES
+            means, do = advice.LOSSES["refetches" if is_by_refetches else "active"]
             line = (
                 f"otel_prune: pruning has raised input cost by {rise:.0%} over the recent calls. {means} {do}"
             )

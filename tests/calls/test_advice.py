@@ -4,7 +4,7 @@ import pytest
 
 from otel_prune import PruneConfig, Pruner
 from otel_prune.base.advice import LOSSES
-from otel_prune.testing import ScriptedProvider
+from otel_prune.testing import Reply, ScriptedProvider, filler
 from tests.billing.test_baseline import Outcomes
 from tests.histories import say
 from tests.loops import chat_loop, reads_for_ever
@@ -27,6 +27,20 @@ def test_a_sustained_loss_is_told_with_the_setting_to_change(caplog, settings, a
     assert len(caplog.messages) == len(advice)
     for line, setting in zip(caplog.messages, advice, strict=True):
         assert "raised input cost" in line and setting in line
+
+
+def test_a_loss_by_refetches_is_told_with_their_own_cure(caplog):
+    # After its tenth page the model wants each old one back.
+    provider = ScriptedProvider(lambda turn: Reply(calls=[("read", {"page": turn % 10})]))
+    client, history = (
+        Pruner(PruneConfig(policy="threshold")).attach(provider.openai()),
+        [say("user", "Read.")],
+    )
+    for turn in range(80):
+        reply = client.chat.completions.create(model="gpt-5.6-sol", messages=history).choices[0].message
+        result = {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": filler(3000, turn % 10)}
+        history += [reply, result]
+    assert [LOSSES["refetches"].do in line for line in caplog.messages] == [True]
 
 
 def test_a_loss_that_is_being_earned_back_is_not_told(caplog):

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from otel_prune.base.advice import LOSSES
+from otel_prune.base.advice import LOSSES, MANY_REFETCHES
 from otel_prune.tools import impact
 from otel_prune.tools.terminal import plain
 from otel_prune.tools.watch.columns import ABSENT, Cell, costs, counted, percent, short, table, wrapped
@@ -33,7 +33,6 @@ _BASELINE = "Savings are modelled: input cost against the same calls, had they g
 _RANGE = "A range runs from a host that compacts its history to one that never does."
 # Every conversation loses just after a fire, so a small or young loss calls for no advice.
 _LEAST_LOSS, _LEAST_LOSING_CALLS = 0.05, 100
-_MANY_REFETCHES = 0.1  # for each call
 _CONTRADICTION = "The holdout measured the opposite. Go by it: it compares real bills."
 _FEWEST_DECISIONS, _SUMMARY_DECISIONS = 3, 10
 _FEWEST_TABLE_LINES = 4  # a title, two of headings, and a row
@@ -170,7 +169,7 @@ def _loss_advice(figures: Sequence[AgentFigures], width: int) -> Iterator[str]:
     for each in figures:
         best = [saving.high.share for saving in (each.dollars, each.units) if saving]
         if each.calls >= _LEAST_LOSING_CALLS and min(best, default=0) < -_LEAST_LOSS:
-            losers["refetches" if (each.refetches or 0) > _MANY_REFETCHES else each.mode].append(each.agent)
+            losers["refetches" if (each.refetches or 0) > MANY_REFETCHES else each.mode].append(each.agent)
     for kind, agents in losers.items():
         yield f"A loss for {_named(agents, width)}. {LOSSES[kind].means} {LOSSES[kind].do}"
 

@@ -15,7 +15,8 @@ from otel_prune.base.config import ConfigError, PruneConfig
 from otel_prune.base.log import Warnings
 from otel_prune.base.manifest import resolve
 from otel_prune.base.reports import Observer, ReportedMode, Score
-from otel_prune.calls.pipeline import Enabled, Host, Names, Pipeline, current_names
+from otel_prune.calls.pipeline import Host, Names, Pipeline, current_names
+from otel_prune.calls.switch import Enabled
 from otel_prune.clients.attach import attach
 from otel_prune.core.clearing import Keep, Summarize
 from otel_prune.core.planner import Planner
@@ -162,14 +163,14 @@ class Pruner:
             self._pipeline.warnings.failure("an observer", error)
 
     @contextmanager
-    def conversation(self, conversation_id: str, *, tenant: str | None = None) -> Iterator[None]:
+    def conversation(self, conversation_id: str | None, *, tenant: str | None = None) -> Iterator[None]:
         """Name the conversation of the calls in this block, and in tasks that it starts.
 
         `tenant` is whom they are made for. By default it is that of the block around this one.
         """
         previous = current_names.get({})
         tenant = _label(tenant) or previous.get(self._pipeline, Names()).tenant
-        current_names.set({**previous, self._pipeline: Names(str(conversation_id), tenant)})
+        current_names.set({**previous, self._pipeline: Names(_label(conversation_id), tenant)})
         try:
             yield
         finally:

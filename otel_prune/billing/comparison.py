@@ -41,6 +41,8 @@ def _against_unpruned(
     ledger = conversation.ledger
     if answer.by_worker and not omitted:
         return bill
+    if answer.is_in_doubt:  # a large saving or a large loss, so neither is claimed
+        return bill._replace(omitted=omitted)
     size, read = answer.size + answer.by_worker + omitted, first.cache_read
     would_hit = answer.is_cached and tariff.caches(cached.whole)
     if answer.may_be_edited and would_hit:

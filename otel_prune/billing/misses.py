@@ -20,6 +20,8 @@ def cache_miss(plan: Plan, answer: Answer, ledger: Ledger) -> CacheMiss | None:
     is_compacted = copy.conversation.history.floor >= copy.request.turn_start  # or it is a first call
     if is_compacted or answer.assumes_cache or not answer.usage.sent or tariff.read >= 1:
         return None
+    if not (answer.last or copy.predecessor or copy.gap):  # its turns may be examples that the worker wrote
+        return None
     old, doubt = _sent_before(plan, answer, ledger)
     tokens = old - usage.cache_read
     if not tariff.caches(old) or tokens <= doubt + (_PREFIX_SLACK if tariff.cache.matches_prefix else _SLACK):
@@ -78,7 +80,7 @@ def _cause(plan: Plan, answer: Answer) -> MissCause:
     last, endpoint, markers, kind = answer.last, plan.endpoint, plan.markers, answer.tariff.cache
     if not (kind.matches_prefix or answer.first_pass.cache_write or endpoint.caches(markers.may_be_cached)):
         return "not_cached"
-    if last and last.model != plan.model:
+    if last and last.model != plan.model and answer.cached.expired:
         return "model_changed"
     if last and answer.cached.expired and has_expired(last.at, endpoint, markers, plan.at):
         return "expired"
@@ -90,7 +92,10 @@ def _cause(plan: Plan, answer: Answer) -> MissCause:
             return "instructions_changed" if digests.tools == before.tools else "tools_changed"
     if answer.by_worker:
         return "history_changed"
-    if plan.copy.conversation.mode == "active" and answer.is_edited:
+    is_fire = plan.copy.conversation.mode == "active" and answer.is_edited
+    if plan.copy.drops_ending and not (kind.matches_prefix or (is_fire and answer.is_cached)):
+        return "history_changed"  # the marker was on what is gone
+    if is_fire:
         return "fire"
     has_paused = last and kind.matches_prefix and plan.at - last.at > _SHORTEST_LIFETIME
     return "expired" if has_paused else "unknown"

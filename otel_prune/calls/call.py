@@ -4,7 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from otel_prune.base.reports import Evaluation
+from opentelemetry import context
+
+from otel_prune.base.reports import Evaluation, Reason
 from otel_prune.core.plan import NO_CHANGES, Changes, Plan
 from otel_prune.providers.refusals import EDITS, Change
 from otel_prune.providers.server_clearing import BETA
@@ -24,6 +26,7 @@ class Call:
     asks_for_usage: bool = False  # of a stream
     stale_before: int = 0  # it leaves out the thinking of the messages before this index
     has_left_arm: bool = False  # for the second call of its unnamed task
+    trace_context: context.Context = field(default_factory=context.get_current)
     _open: list[None] = field(default_factory=lambda: [None])  # popping is atomic, so only one thread closes
 
     @property
@@ -72,24 +75,28 @@ class Call:
 
     def without(self, changes: Collection[Change]) -> "Call":
         """The same call less these changes. With no edit, it is reported as leaving nothing out."""
-        plan, evaluation = self.plan, self.evaluation
-        if plan and self.is_edited and any(edit in changes for edit in EDITS):
-            plan = replace(
-                plan, cleared=0, placeholders=None, marked=None, server_edit=None, server_uses=None
-            )
-            evaluation = replace(
-                evaluation,
-                decision="skip",
-                reason="refused",
-                omitted_tokens=0,
-                correlation_id=None,
-                cleared_calls=(),
-                tool_tokens=tuple(tool._replace(omitted=0) for tool in evaluation.tool_tokens),
-            )
-        elif plan and "markers" in changes:
-            plan = replace(plan, marked=None)
-        asks_for_usage = self.asks_for_usage and "usage option" not in changes
-        return replace(self, plan=plan, evaluation=evaluation, asks_for_usage=asks_for_usage)
+        call = self
+        if self.is_edited and any(edit in changes for edit in EDITS):
+            call = self.unpruned("refused")
+        elif self.plan and "markers" in changes:
+            call = replace(self, plan=replace(self.plan, marked=None))
+        return replace(call, asks_for_usage=self.asks_for_usage and "usage option" not in changes)
+
+    def unpruned(self, reason: Reason) -> "Call":
+        """The same call as a skip that leaves nothing out."""
+        plan = self.plan and replace(
+            self.plan, cleared=0, placeholders=None, marked=None, server_edit=None, server_uses=None
+        )
+        evaluation = replace(
+            self.evaluation,
+            decision="skip",
+            reason=reason,
+            omitted_tokens=0,
+            correlation_id=None,
+            cleared_calls=(),
+            tool_tokens=tuple(tool._replace(omitted=0) for tool in self.evaluation.tool_tokens),
+        )
+        return replace(self, plan=plan, evaluation=evaluation)
 
     @property
     def is_open(self) -> bool:

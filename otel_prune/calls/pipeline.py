@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import anyio
 import anyio.to_thread
 from anyio.lowlevel import RunVar
+from opentelemetry import context
 
 from otel_prune.base.config import PruneConfig
 from otel_prune.base.log import Warnings, logger
@@ -20,6 +21,7 @@ from otel_prune.billing.parts import with_parts
 from otel_prune.calls.advice import Adviser
 from otel_prune.calls.call import Call, Report
 from otel_prune.calls.holdout import Holdout, shared_tasks
+from otel_prune.calls.switch import Enabled, Switch
 from otel_prune.core.plan import Plan
 from otel_prune.core.planner import Planner
 from otel_prune.core.recording import record_overflow, record_usage
@@ -39,8 +41,6 @@ T = TypeVar("T")
 _MOST_THREADS = 32
 # Our own, so that a host which fills the shared thread pool does not hold our calls up.
 _limiter: RunVar[anyio.CapacityLimiter] = RunVar("otel_prune.threads")
-
-Enabled = Callable[[str | None, str | None], object]
 
 
 class Names(NamedTuple):
@@ -69,7 +69,7 @@ class Pipeline:
         self._planner, self._directory = planner, Directory(config, warnings)
         # A sub-agent may have a Pruner of its own. All that report to one place count a name once.
         self.holdout = Holdout(config, self._directory, shared_tasks(telemetry._meters, config))
-        self._telemetry, self._users_observers, self._enabled = telemetry, observers, enabled
+        self._telemetry, self._users_observers, self._switch = telemetry, observers, Switch(enabled, warnings)
 
     def evaluate(self, messages: Any, info: CallInfo) -> Call:
         """Find a call's conversation, plan the call, and store the conversation. A failure gives a skip."""
@@ -78,17 +78,18 @@ class Pipeline:
             info = info._replace(model=str.__str__(info.model) if isinstance(info.model, str) else None)
         endpoint = self.endpoints.of(info)
         try:
-            if self.is_off or (self._enabled and not self._enabled(info.agent, info.model)):
+            if self.is_off or (is_on := self._switch.is_on(info)) is False:
                 length = len(messages) if type(messages) is list else 0
                 evaluation = self._planner.evaluation(Decision(None), info, "off", history_len=length)
                 return Call(messages, info, endpoint, evaluation)
             form = (info.form or detect(messages)) if type(messages) is list else None
             if info.unprunable or form is None:
                 return self._unplanned(messages, info, endpoint, info.unprunable or "unsupported_request")
-            request = Request.of(
-                form, messages[:], info
-            )  # the worker may change its list before the usage comes
+            # The worker may change its list before the usage comes.
+            request = Request.of(form, messages[:], info)
             copy = self._directory.check_out(request, self.holdout.arm_of(info.conversation_id).mode)
+            if copy.gap and self._switch.was_off_since(copy.conversation.ledger, info):
+                copy.gap = copy.gap._replace(went_whole=True)
             starts_task = self.holdout.is_running and self.holdout.assign(copy)
             plan, evaluation = self._planner.plan(
                 copy,
@@ -98,7 +99,9 @@ class Pipeline:
                 starts_task=starts_task,
             )
             self._directory.save(copy)
-            return Call(messages, info, endpoint, evaluation, plan)
+            call = Call(messages, info, endpoint, evaluation, plan)
+            # It was planned all the same, so that what it costs to send the results again is ours.
+            return call if is_on else call.unpruned("error")
         except Exception as error:
             self.warnings.failure("preparing a request", error)
             return self._unplanned(messages, info, endpoint, "error")
@@ -130,7 +133,11 @@ class Pipeline:
                 is_heard = bool(self._users_observers) or self._telemetry._was_heard()
                 bill = self._bill(call, usage, report, is_heard=is_heard)
                 if is_heard:
-                    self._tell("on_outcome", bill.outcome(call.evaluation))
+                    token = context.attach(call.trace_context)  # a stream may be read under another span
+                    try:
+                        self._tell("on_outcome", bill.outcome(call.evaluation))
+                    finally:
+                        context.detach(token)
             if report.stop_reason == FULL_WINDOW and call.plan:
                 size = usage.context if usage else None
                 self._directory.amend(call.plan.copy, partial(record_overflow, call.plan, "", size))

@@ -41,6 +41,7 @@ class Answer:
     last_digests: Digests | None
     is_edited: bool = False  # it leaves out other results than the request before did
     may_be_edited: bool = False  # pruning may be why it did not read all of the request before
+    is_in_doubt: bool = False  # that may be so, but a person's pause or a trim would look the same
     is_cached: bool = False  # the unpruned request would have found that one in the cache
 
 
@@ -222,6 +223,7 @@ def _learn_of_the_cache(plan: Plan, answer: Answer, *, is_active: bool, is_overt
     answer.may_be_edited = answer.by_worker > 0 or (
         is_active and (is_edited or is_unlike_others or is_overtaken)
     )
+    answer.is_in_doubt = is_unlike_others and not is_edited and _fits_a_pause_or_trim(plan, answer)
 
     if usage.cache_write:
         endpoint.writes_long = usage.long_cache_write * 2 > usage.cache_write
@@ -229,7 +231,7 @@ def _learn_of_the_cache(plan: Plan, answer: Answer, *, is_active: bool, is_overt
     hit_opening = cached.pruned == cached.opening and usage.cache_read >= cached.opening * _HIT_SHARE > 0
     if not answer.may_be_edited and cached.was_hit(usage):
         endpoint.note_hit(asks, is_sure=True)
-    elif _shows_a_cache(answer) if answer.may_be_edited else hit_opening:
+    elif _shows_a_cache(plan, answer) if answer.may_be_edited else hit_opening:
         endpoint.note_hit(asks, is_sure=False)
     elif _is_telling_miss(answer):
         endpoint.note_miss(asks)
@@ -250,10 +252,7 @@ def _others_could_fire(plan: Plan, answer: Answer) -> bool:
 
 
 def _fits_other_fires(plan: Plan, answer: Answer) -> bool:
-    """Whether a miss is as it might be if the worker before had cleared other results than this one.
-
-    A pause or a trim can look the same. Such a miss is charged to pruning, so that no saving is made up.
-    """
+    """Whether a miss is as it might be if the worker before had cleared other results than this one."""
     usage, cached, tariff = answer.first_pass, answer.cached, answer.tariff
     if usage.cache_read:
         new = max(0, usage.context - cached.pruned)
@@ -262,6 +261,13 @@ def _fits_other_fires(plan: Plan, answer: Answer) -> bool:
     preamble = plan.copy.request.preamble
     has_entry = tariff.cache.matches_prefix or any(at <= preamble.messages for at in plan.markers.workers)
     return not (has_entry and tariff.caches(round(preamble.size * CAUTIOUS_RATE * _HIT_SHARE)))
+
+
+def _fits_a_pause_or_trim(plan: Plan, answer: Answer) -> bool:
+    """Whether a request answers a person, and read none of its history."""
+    request = plan.copy.request
+    answers_a_tool = any(map(request.form.results, request.messages[request.turn_end :]))
+    return not answers_a_tool and answer.first_pass.cache_read <= answer.cached.opening + _COARSEST_STEP
 
 
 def _first_pass(answer: Answer, documented_read: int) -> Usage:
@@ -287,11 +293,13 @@ def _first_pass(answer: Answer, documented_read: int) -> Usage:
     )
 
 
-def _shows_a_cache(answer: Answer) -> bool:
+def _shows_a_cache(plan: Plan, answer: Answer) -> bool:
     """Whether the usage of an edited request shows that its history is being cached."""
     usage = answer.first_pass
     if answer.tariff.cache.matches_prefix:
         return usage.cache_read > 0
+    if plan.copy.drops_ending:  # what is written may end where no later request does
+        return False
     return usage.cache_write > usage.uncached or usage.cache_read > answer.cached.opening + usage.uncached
 
 

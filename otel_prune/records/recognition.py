@@ -17,6 +17,7 @@ class Gap(NamedTuple):
     """Calls of a conversation that came before this one, and that we did not see."""
 
     missed_calls: int  # 0 for a history that is new to us, which may simply have been resumed
+    went_whole: bool = False  # pruning was switched off meanwhile
 
 
 class Match(NamedTuple):
@@ -43,6 +44,12 @@ class WorkingCopy:
     key: int | None = None  # in memory; None for a conversation that has yet to be stored there
     replaces: Conversation | None = None  # what memory held at that key
     shared_key: str | None = None  # in Redis
+
+    @property
+    def drops_ending(self) -> bool:
+        """Whether it lacks the last messages of the request before it, such as a reminder that changes."""
+        known = None if self.gap else self.predecessor
+        return known is not None and not self.request.fingerprints.startswith(known.history.fingerprints)
 
 
 def match(known: History, request: Request) -> Match:

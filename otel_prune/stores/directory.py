@@ -74,12 +74,12 @@ class Directory:
 
         A host that compacts, or slides a window, starts afresh with turns that we have just seen.
         """
-        if not any(map(request.form.results, request.messages[: request.turn_start])):
-            return None, None  # no earlier call had a result, so nothing was lost by missing it
         anchors = (anchor for anchor in (request.previous_anchor, request.anchor) if anchor > request.opening)
         for turn in map(request.turn_at, anchors):
             if nearest and turn in nearest.history.fingerprints:
                 return None, nearest
             if earlier := self._memory.ending_with(request.info.conversation_id, turn):
                 return None, earlier
-        return Gap(0), None
+        # If no earlier call had a result, nothing was lost by missing it.
+        had_results = any(map(request.form.results, request.messages[: request.turn_start]))
+        return Gap(0) if had_results else None, None

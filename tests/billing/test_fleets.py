@@ -121,3 +121,18 @@ def test_young_branches_that_move_between_workers_miss_no_calls(telemetry, serve
             request.record({"prompt_tokens": count_tokens(request.messages)})
             history += chat_round(f"call_{number}_{call}", filler(2500, call))
     assert telemetry.total("prune.missed_calls") == 0
+
+
+def test_workers_that_all_keep_nothing_know_that_a_miss_is_not_each_others():
+    paid = {}
+    for mode in ("off", "active"):
+        provider, telemetry = ScriptedProvider(reads_for_ever), Telemetry()
+        loop = Loop("chat", None, tokens=2000, model="gpt-5.6-sol")
+        for call in range(24):
+            loop.send = (
+                telemetry.pruner(mode=mode, store="none").attach(provider.openai()).chat.completions.create
+            )
+            provider.advance(7200 if call % 10 == 0 else 0)
+            loop.run(1)
+        paid[mode] = units(provider)
+    assert 0.9 < telemetry.total("prune.units", scenario="unpruned") / paid["off"] <= 1

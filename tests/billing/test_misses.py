@@ -114,6 +114,46 @@ def test_a_pause_that_this_worker_did_not_see_is_unknown(telemetry, monkeypatch)
     assert agent.run(1).causes[-1] == "unknown"
 
 
+def test_a_fire_is_the_cause_while_two_models_take_turns(telemetry, monkeypatch):
+    agent = Agent("chat", telemetry, monkeypatch, policy="threshold")
+    while "fire" not in telemetry.outcomes[:-1]:
+        agent.model = (MODELS, OTHER_MODELS)[agent.rounds % 2]["chat"]
+        agent.run(1)
+    assert [cause for cause in agent.causes if cause] == ["model_changed", "fire", "fire"]
+
+
+@pytest.mark.parametrize("api", ["chat", "anthropic"])
+def test_a_marker_on_a_changing_reminder_misses_with_or_without_a_fire(telemetry, monkeypatch, api):
+    agent = Agent(api, telemetry, monkeypatch)
+    for call in range(20):
+        agent.history.append(say("user", f"It is {call} o'clock."))
+        agent.run(1).history.pop(-3)
+    assert "fire" in telemetry.outcomes
+    assert set(agent.causes[1:]) == {"history_changed"}
+    for outcome in agent.outcomes[1:]:
+        whole = outcome.prompt_tokens + outcome.omitted_tokens
+        assert outcome.unpruned_units == pytest.approx(whole * 1.25, rel=0.15)
+
+
+@pytest.mark.parametrize("caching", [{}, MARKED], ids=["unmarked", "marked"])
+def test_a_turn_that_the_worker_wrote_was_never_sent_and_so_is_no_miss(telemetry, monkeypatch, caching):
+    agent = Agent("anthropic", telemetry, monkeypatch)
+    agent.system, agent.caching = "Be brief.", caching
+    for job in range(3):
+        agent.history = [say("user", filler(5000, job)), say("assistant", "Read."), say("user", "Sum up.")]
+        agent.run(1)
+    assert agent.causes == [None] * 3
+
+
+def test_a_window_that_slides_over_a_chat_without_tools_is_named(telemetry, monkeypatch):
+    agent = Agent("chat", telemetry, monkeypatch)
+    chat = [say(("user", "assistant")[n % 2], filler(500, n)) for n in range(21)]
+    for start in range(0, 8, 2):
+        agent.history = chat[start : start + 11]
+        agent.run(1)
+    assert agent.causes == [None] + ["history_changed"] * 3
+
+
 def test_a_claude_caller_with_no_marker_is_told_once(telemetry, monkeypatch, caplog):
     agent = Agent("anthropic", telemetry, monkeypatch)
     agent.caching = {}

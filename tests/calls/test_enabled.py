@@ -1,9 +1,14 @@
 """Switching pruning off at run time, and naming a tenant."""
 
+import asyncio
+import gc
+
 import pytest
 
-from otel_prune import Pruner
+from otel_prune import PruneConfig, Pruner
 from otel_prune.testing import ScriptedProvider
+from tests.billing.test_baseline import Outcomes
+from tests.billing.test_fleets import MODELS, units
 from tests.histories import Worker
 from tests.integrations import hosts
 from tests.integrations.hosts import CLEARED, EAGER, Task, reading
@@ -44,6 +49,53 @@ def test_if_it_raises_the_call_goes_out_unpruned(telemetry, caplog):
     task = Worker(telemetry.pruner(enabled=lambda agent, model: 1 / 0).session())
     task.run(5000, 5000, 5000)
     assert (task.cleared, set(telemetry.outcomes), len(caplog.messages)) == ([], {"error"}, 1)
+
+
+class Flags(list):
+    """Falsy, as an empty collection is."""
+
+    def __call__(self, agent, model):
+        return agent in self
+
+
+def test_a_falsy_callable_is_asked(telemetry):
+    Worker(telemetry.pruner(enabled=Flags()).session()).run(5000, 5000, 5000)
+    assert telemetry.evaluations == []
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_an_answer_that_must_be_awaited_is_an_error(telemetry, caplog):
+    Worker(telemetry.pruner(enabled=lambda agent, model: asyncio.sleep(0)).session()).run(5000)
+    gc.collect()
+    assert (set(telemetry.outcomes), "enabled raised TypeError" in caplog.text) == ({"error"}, True)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("when_off", [lambda: False, lambda: 1 / 0], ids=["false", "raises"])
+def test_the_cache_that_a_switch_loses_is_not_counted_as_a_saving(model, when_off):
+    def play(pruner_of):
+        provider = ScriptedProvider(reads_for_ever)
+        pruner = pruner_of(lambda agent, model: len(provider.requests) not in (15, 16) or when_off())
+        chat_loop(pruner.attach(provider.openai()), model=model, tokens=2000).run(20)
+        return provider
+
+    outcomes = Outcomes()
+    plain = play(lambda enabled: Pruner(PruneConfig(mode="off")))
+    switched = play(lambda enabled: Pruner(enabled=enabled, observers=[outcomes]))
+    assert [CLEARED in each.content for each in switched.requests[14:18]] == [True, False, False, True]
+    if len(outcomes) < len(plain.requests):  # calls that are off report nothing
+        del plain.requests[15:17]
+    assert sum(each.unpruned_units for each in outcomes) == pytest.approx(units(plain), rel=0.02)
+    assert outcomes[-3].cache_miss.cause == "fire"
+
+
+def test_a_tenant_needs_no_conversation_name(telemetry):
+    pruner = telemetry.pruner()
+    with pruner.conversation(None, tenant="acme"):
+        Worker(pruner.session()).call()
+    assert [(each.get("gen_ai.conversation.id"), each["tenant"]) for each in telemetry.evaluations] == [
+        (None, "acme")
+    ]
 
 
 def test_it_must_be_a_plain_function():

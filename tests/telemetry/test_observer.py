@@ -2,11 +2,14 @@ import gc
 from dataclasses import replace
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
 
 from otel_prune import Evaluation, OpenTelemetryObserver, Outcome
 from otel_prune.base.reports import CacheMiss, ClearedCall, LongCache, ToolTokens
 from otel_prune.telemetry import catalogue, labels
+from otel_prune.testing import ScriptedProvider
 from tests.histories import Worker, count_tokens, say
+from tests.loops import reads_for_ever
 from tests.telemetry.reports import FIRE, OUTCOME, SKIP, report_everything
 
 IDENTITY = {
@@ -60,6 +63,17 @@ def test_a_span_is_a_child_of_the_current_one_and_has_ended_before_the_call(tele
         telemetry.pruner().session().prepare([say("user", "Hi")])
         (skip,) = telemetry.spans()
     assert (skip.name, skip.parent.span_id) == ("prune.skip", turn.get_span_context().span_id)
+
+
+def test_a_stream_that_is_read_under_another_span_reports_in_the_trace_of_its_call(telemetry):
+    client = telemetry.pruner().attach(ScriptedProvider(reads_for_ever).anthropic())
+    tracer, messages = TracerProvider().get_tracer("host"), [{"role": "user", "content": "Read."}]
+    with tracer.start_as_current_span("call") as call:
+        stream = client.messages.create(model="claude-sonnet-5", max_tokens=9, messages=messages, stream=True)
+    with tracer.start_as_current_span("another request"):
+        list(stream)
+    parents = {span.name: span.parent for span in telemetry.spans()}
+    assert parents == dict.fromkeys(("prune.skip", "prune.post_request"), call.get_span_context())
 
 
 def test_every_call_with_usage_has_a_post_request_and_a_fires_is_linked_to_it(telemetry):

@@ -49,7 +49,7 @@ def long_cache(plan: Plan, answer: Answer, miss: CacheMiss | None) -> LongCache 
 def _sent_before(plan: Plan, answer: Answer, ledger: Ledger) -> tuple[int, int]:
     """The tokens of this prompt that the request before it held too, and how far off that may be."""
     request, cached, size = plan.copy.request, answer.cached, answer.size
-    is_followed = answer.last is not None and cached.whole > 0 and not _has_history_changed(plan)
+    is_followed = answer.last is not None and cached.whole > 0 and not plan.copy.changes_history
     seen = cached.length if is_followed else request.turn_start
     new = ledger.tokens_before(plan.length) - ledger.tokens_before(min(seen, plan.length))
     if is_followed:
@@ -68,13 +68,6 @@ def _sent_before(plan: Plan, answer: Answer, ledger: Ledger) -> tuple[int, int]:
     return size - new, new if answer.first_pass.cache_read > old_size * CAUTIOUS_RATE / 2 else 0
 
 
-def _has_history_changed(plan: Plan) -> bool:
-    if (known := plan.copy.predecessor) is None:
-        return False
-    settled = known.history.fingerprints[: known.history.anchor * FINGERPRINT_BYTES]
-    return not plan.copy.request.fingerprints.startswith(settled)
-
-
 def _cause(plan: Plan, answer: Answer) -> MissCause:
     """The first of the causes that would each have been enough. An earlier one makes the later ones free."""
     last, endpoint, markers, kind = answer.last, plan.endpoint, plan.markers, answer.tariff.cache
@@ -84,7 +77,7 @@ def _cause(plan: Plan, answer: Answer) -> MissCause:
         return "model_changed"
     if last and answer.cached.expired and has_expired(last.at, endpoint, markers, plan.at):
         return "expired"
-    if _has_history_changed(plan):  # a compaction often moves the instructions too
+    if plan.copy.changes_history:  # a compaction often moves the instructions too
         return "history_changed"
     if before := answer.last_digests:
         digests = plan.copy.request.preamble.digests

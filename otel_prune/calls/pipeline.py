@@ -88,8 +88,9 @@ class Pipeline:
             # The worker may change its list before the usage comes.
             request = Request.of(form, messages[:], info)
             copy = self._directory.check_out(request, self.holdout.arm_of(info.conversation_id).mode)
-            if copy.gap and self._switch.was_off_since(copy.conversation.ledger, info):
-                copy.gap = copy.gap._replace(went_whole=True)
+            # Redis holds every call that was pruned, so one that it lacks may have been switched off.
+            if copy.gap and (copy.shared_key or self._switch.has_been_off(info)):
+                copy.gap = copy.gap._replace(may_be_whole=True)
             starts_task = self.holdout.is_running and self.holdout.assign(copy)
             plan, evaluation = self._planner.plan(
                 copy,

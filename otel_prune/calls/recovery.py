@@ -178,7 +178,10 @@ class Recovery:
             return False
         history, ledger = plan.copy.conversation.history, plan.copy.conversation.ledger
         is_long = ledger.tokens_before(plan.length) > self._pipeline.config.protected_tokens
-        is_signed = history.signed_at is not None
+        if history.signed_at is None or self.call.stale_before >= plan.length:
+            return False
+        # The worker's own edit, as by a sliding window, would have had the same refusal without us.
+        signed_over = min(history.signed_at + 1, plan.copy.request.turn_start)
         return (
-            is_signed and is_long and bool(history.results.indexes) and self.call.stale_before < plan.length
+            is_long and bool(history.results.indexes) and not plan.copy.has_workers_edit_before(signed_over)
         )

@@ -51,7 +51,7 @@ class Plan:
     cleared_before: int  # those that the request before it did
     surviving_place: int | None  # if it clears more than that one: the messages that still hit the cache
     protected_start: int
-    # If another worker may have decided the calls before this one from usage: the settings that it had.
+    # If the calls before this one may not have followed the schedule: the settings that they had.
     others_settings: PruneConfig | None = None
     placeholders: list[Any] | None = None  # the messages, if we clear on the client
     marked: list[Any] | None = None  # the messages to send, if they have cache markers of ours

@@ -96,7 +96,8 @@ class Planner:
         plan = Plan(copy, endpoint, now, model, tariff, markers, cleared, before, place, start)
         # A worker that followed every call decides from usage. None has, if we saw a call with results.
         is_first_sight = copy.gap is not None and not conversation.history.rows_before(ledger.measured)
-        if is_first_sight and route != "nobody" and self._config.store != "none":
+        may_differ = (is_first_sight and self._config.store != "none") or (copy.gap and copy.gap.may_be_whole)
+        if may_differ and route != "nobody":
             plan.others_settings = self._config
         if cleared and conversation.mode == "active":
             self._add_changes(plan, route, is_repeat=is_repeat)
@@ -263,9 +264,7 @@ def _since(before: int, decision: Decision, copy: WorkingCopy) -> tuple[Decision
     `before` is how many this worker had cleared. After a gap, the request before was another worker's.
     """
     cleared = copy.conversation.fires.cleared
-    if copy.gap and copy.gap.went_whole:
-        before = 0
-    elif copy.gap:
+    if copy.gap:
         before = cleared - decision.candidates if decision.reason is None else cleared
     if cleared <= before:  # a fire here is that of a retry
         return decision if decision.reason else Decision("no_candidates", decision.boundary), before

@@ -187,6 +187,8 @@ def _cached_before(plan: Plan, ledger: Ledger, ours: LastRequest | None, omitted
         previous = ours._replace(length=seen, cleared=cleared, omitted=omitted)
     elif ours and not plan.server_edit:  # what its results held may have been a guess
         previous = ours._replace(omitted=ledger.savings(0, min(ours.cleared, len(ledger.history.excess) - 1)))
+    if previous and plan.copy.drops_ending and plan.tariff.cache.matches_prefix:
+        previous = previous._replace(length=plan.copy.request.turn_start)  # a result may precede the change
     if previous is None or not ledger.requests.lengths:
         return cache.Cached()
     expired = cache.has_expired(previous.at, plan.endpoint, plan.markers, plan.at)

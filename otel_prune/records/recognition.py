@@ -17,7 +17,7 @@ class Gap(NamedTuple):
     """Calls of a conversation that came before this one, and that we did not see."""
 
     missed_calls: int  # 0 for a history that is new to us, which may simply have been resumed
-    went_whole: bool = False  # pruning was switched off meanwhile
+    may_be_whole: bool = False  # they may have gone out with pruning switched off
 
 
 class Match(NamedTuple):
@@ -46,10 +46,27 @@ class WorkingCopy:
     shared_key: str | None = None  # in Redis
 
     @property
+    def changes_history(self) -> bool:
+        """Whether the worker has dropped or rewritten messages that were settled."""
+        if (known := self.predecessor) is None:
+            return False
+        settled = known.history.fingerprints[: known.history.anchor * FINGERPRINT_BYTES]
+        return not self.request.fingerprints.startswith(settled)
+
+    @property
     def drops_ending(self) -> bool:
-        """Whether it lacks the last messages of the request before it, such as a reminder that changes."""
-        known = None if self.gap else self.predecessor
-        return known is not None and not self.request.fingerprints.startswith(known.history.fingerprints)
+        """Whether it lacks only the end of the request before it, such as a reminder that changes."""
+        if (known := self.predecessor) is None or self.gap:
+            return False
+        return not (self.request.fingerprints.startswith(known.history.fingerprints) or self.changes_history)
+
+    def has_workers_edit_before(self, length: int) -> bool:
+        """Whether the worker, and not we, changed the first so many messages since the last request."""
+        if (known := self.predecessor) is None or self.gap or known.ledger.last_changes.placeholders:
+            return False
+        return not known.history.fingerprints.startswith(
+            self.request.fingerprints[: length * FINGERPRINT_BYTES]
+        )
 
 
 def match(known: History, request: Request) -> Match:

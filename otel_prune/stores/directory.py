@@ -48,7 +48,7 @@ class Directory:
             gap = gap_after(known, best, request)
             is_retry = best.continues and conversation.ledger.measured < length == len(request.messages)
         else:
-            (gap, known), is_retry = self._before_a_fresh_start(request, known), False
+            (gap, known), is_retry = self._before_a_fresh_start(request, known, mode), False
         if gap:
             conversation.skip_to(request.turn_start)
         return WorkingCopy(
@@ -68,18 +68,22 @@ class Directory:
         return result
 
     def _before_a_fresh_start(
-        self, request: Request, nearest: Conversation | None
+        self, request: Request, nearest: Conversation | None, mode: ReportedMode
     ) -> tuple[Gap | None, Conversation | None]:
         """The gap before a history that is new here, and the conversation that it was cut from, if any.
 
         A host that compacts, or slides a window, starts afresh with turns that we have just seen.
         """
         anchors = (anchor for anchor in (request.previous_anchor, request.anchor) if anchor > request.opening)
-        for turn in map(request.turn_at, anchors):
+        name, turns = request.info.conversation_id, [*map(request.turn_at, anchors)]
+        for turn in turns:
             if nearest and turn in nearest.history.fingerprints:
                 return None, nearest
-            if earlier := self._memory.ending_with(request.info.conversation_id, turn):
+            if earlier := self._memory.ending_with(name, turn):
                 return None, earlier
+        latest = self.redis.latest(name, mode) if self.redis and name is not None and turns else None
+        if latest and any(turn in latest.history.fingerprints for turn in turns):
+            return None, latest
         # If no earlier call had a result, nothing was lost by missing it.
         had_results = any(map(request.form.results, request.messages[: request.turn_start]))
         return Gap(0) if had_results else None, None

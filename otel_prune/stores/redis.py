@@ -2,6 +2,7 @@
 
 A name and a first message have one key, which holds the conversation that was written last. Branches share
 both, so one that a write displaces moves to a hash beside that key, under a digest of its history.
+A name also points to the key that it used last, since a trim or a summary changes the first message.
 """
 
 import hashlib
@@ -76,7 +77,7 @@ class RedisStore:
         self._retry_at: float | None = None  # set while Redis is away
         self._holds_newer_format: set[str] = set()
 
-    def key(self, conversation_id: str, mode: ReportedMode, opening: bytes) -> str:
+    def key(self, conversation_id: str | None, mode: ReportedMode, opening: bytes) -> str:
         """A conversation's key. Workers share it only if they agree on the settings that shape the state."""
         scope = ascii((mode, self._keep_tools))
         return (
@@ -110,6 +111,17 @@ class RedisStore:
         stored = self._attempt(lambda client: client.hmget(f"{key}:branches", names)) or ()
         return [latest, *filter(None, (self._decoded(key, data, mode) for data in stored))]
 
+    def latest(self, conversation_id: str | None, mode: ReportedMode) -> Conversation | None:
+        """The conversation that last made a call under this name, whatever its first message."""
+        if not (key := self._attempt(lambda client: client.get(self._latest_key(conversation_id, mode)))):
+            return None
+        return self._decoded(
+            key.decode(errors="replace"), self._attempt(lambda client: client.get(key)), mode
+        )
+
+    def _latest_key(self, conversation_id: str | None, mode: ReportedMode) -> str:
+        return self.key(conversation_id, mode, b"") + ":latest"
+
     def put(self, key: str, conversation: Conversation, request: Request | None = None) -> None:
         """Store a conversation. `request` is given when the conversation has just moved on to it."""
         if key in self._holds_newer_format:
@@ -120,6 +132,8 @@ class RedisStore:
             commands = client.pipeline().get(key).set(key, encoded, ex=MAX_IDLE_SECONDS)
             if request:
                 commands.hdel(f"{key}:branches", _branch_name(request.fingerprints, request.previous_anchor))
+                latest = self._latest_key(request.info.conversation_id, conversation.mode)
+                commands.set(latest, key, ex=MAX_IDLE_SECONDS)
             return commands.execute()
 
         data = (self._attempt(swap) or [None])[0]

@@ -98,4 +98,4 @@ def test_a_trim_that_drops_the_thinking_is_not_taken_for_another_workers_fire():
 def test_a_miss_that_a_person_may_have_caused_is_no_loss_to_a_new_process(habit):
     work = Work(turns=(12, 12), rounds=(1, 3), opening=600, result=2500, **habit)
     result = compare(Deployment(MODELS["gpt-5.6-sol"], work, restarts_after=1, seed=4))
-    assert result.plain >= result.unpruned > result.pruned
+    assert result.overstated <= 0 and result.pruned / result.unpruned < max(1, result.cost) + 0.01

@@ -136,3 +136,53 @@ def test_workers_that_all_keep_nothing_know_that_a_miss_is_not_each_others():
             loop.run(1)
         paid[mode] = units(provider)
     assert 0.9 < telemetry.total("prune.units", scenario="unpruned") / paid["off"] <= 1
+
+
+def test_workers_follow_a_summary_through_redis_as_one_worker_does(server, patient):  # noqa: F811
+    def play(client, make_pruner, workers=3):
+        pruners = [make_pruner() for _ in range(workers)]
+        loop = Loop("chat", None, tokens=2000, model="gpt-5.6-sol")
+        for call in range(30):
+            if call in (14, 22):
+                loop.history[:17] = [say("user", f"A summary at call {call}.")]
+            loop.send = pruners[call % workers].attach(client).chat.completions.create
+            with pruners[call % workers].conversation("ticket"):
+                loop.run(1)
+
+    true, reported, telemetry = true_and_reported(play, store=server.url)
+    assert true == pytest.approx(true_and_reported(partial(play, workers=1))[0], abs=1e-4)
+    assert reported == pytest.approx(true, abs=0.02)
+    causes = [span.attributes.get("cache_miss") for span in telemetry.spans("prune.post_request")]
+    assert [causes[14], causes[22]] == ["history_changed"] * 2
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_calls_that_another_worker_sent_switched_off_make_no_saving(server, patient, model):  # noqa: F811
+    def play(mode):
+        provider, telemetry = ScriptedProvider(reads_for_ever), Telemetry()
+        on, off = (telemetry.pruner(mode=each, store=server.url) for each in (mode, "off"))
+        loop = Loop("chat", None, tokens=2000, model=model)
+        for call in range(20):
+            loop.send = (off if call in (15, 16) else on).attach(provider.openai()).chat.completions.create
+            with on.conversation("ticket"):
+                loop.run(1)
+        del provider.requests[15:17]
+        return units(provider), telemetry
+
+    reported = play("active")[1].total("prune.units", scenario="unpruned")
+    assert reported == pytest.approx(play("off")[0], rel=0.02)
+
+
+def test_a_reminder_inside_the_last_result_does_not_make_the_unpruned_side_dearer():
+    def play(client, make_pruner):
+        create = make_pruner().attach(client).chat.completions.create
+
+        def send(messages, **request):
+            texts = messages[-1]["content"], f"It is call {len(messages)}."
+            last = messages[-1] | {"content": [{"type": "text", "text": text} for text in texts]}
+            return create(messages=[*messages[:-1], last], **request)
+
+        Loop("chat", send, tokens=3000).run(20)
+
+    true, reported, _ = true_and_reported(play)
+    assert reported == pytest.approx(true, abs=0.01)

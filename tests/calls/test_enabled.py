@@ -12,7 +12,7 @@ from tests.billing.test_fleets import MODELS, units
 from tests.histories import Worker
 from tests.integrations import hosts
 from tests.integrations.hosts import CLEARED, EAGER, Task, reading
-from tests.loops import chat_loop, reads_for_ever
+from tests.loops import Loop, chat_loop, reads_for_ever
 
 
 def test_it_is_asked_at_every_call_and_false_is_off(telemetry):
@@ -86,7 +86,23 @@ def test_the_cache_that_a_switch_loses_is_not_counted_as_a_saving(model, when_of
     if len(outcomes) < len(plain.requests):  # calls that are off report nothing
         del plain.requests[15:17]
     assert sum(each.unpruned_units for each in outcomes) == pytest.approx(units(plain), rel=0.02)
-    assert outcomes[-3].cache_miss.cause == "fire"
+
+
+def test_a_call_that_was_off_adds_no_fire_to_other_conversations(telemetry):
+    def fires(was_off):
+        loop, before = Loop("chat", None), telemetry.outcomes.count("fire")
+        plain = ScriptedProvider(reads_for_ever).openai()
+        for _ in range(10):  # each on a new worker
+            answers = iter([not was_off, True])
+            client = telemetry.pruner(enabled=lambda agent, model, answers=answers: next(answers)).attach(
+                plain
+            )
+            chat_loop(client, opening="Another book.").run(1)
+            loop.send = client.chat.completions.create
+            loop.run(1)
+        return telemetry.outcomes.count("fire") - before
+
+    assert fires(was_off=True) == fires(was_off=False) > 0
 
 
 def test_a_tenant_needs_no_conversation_name(telemetry):

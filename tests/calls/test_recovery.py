@@ -353,6 +353,27 @@ def test_thinking_that_we_cannot_have_made_stale_is_the_callers_error(telemetry)
         loop.run(1)
 
 
+@pytest.mark.parametrize("opening", ["Read the book.", "Read on."])
+def test_thinking_that_a_sliding_window_has_made_stale_is_the_hosts_to_mend(telemetry, opening):
+    provider = ScriptedProvider(thinks_and_reads)
+    create = telemetry.pruner().attach(provider.anthropic()).messages.create
+    loop = Loop("anthropic", create, model="claude-opus-5-5").run(6)
+    loop.history[:3] = [say("user", opening)]
+    with pytest.raises(anthropic.BadRequestError, match="different conversation"):
+        loop.run(1)
+    assert all(request.content.count(b'"signature"') == 5 for request in provider.requests[6:])
+
+
+def test_a_host_that_drops_old_thinking_can_still_move_a_pruned_conversation(telemetry):
+    provider = ScriptedProvider(thinks_and_reads)
+    loop = Loop("anthropic", telemetry.pruner().attach(provider.anthropic()).messages.create).run(6)
+    for message in loop.history[1:-2:2]:
+        message["content"] = message["content"][1:]
+    loop.arguments["model"] = "claude-opus-5-5"
+    loop.run(1)
+    assert [request.status for request in provider.requests[6:]] == [400, 200]
+
+
 @pytest.mark.parametrize("settings", [{"mode": "shadow"}, {"holdout": 0.999}], ids=["shadow", "held out"])
 def test_an_untouched_stream_is_asked_for_its_usage_and_its_prompt_is_the_same(telemetry, settings):
     task = Task(telemetry, settings=SMALL | settings, stream=True)

@@ -23,6 +23,9 @@ class Server:
         self.process.kill()
         self.process.communicate()
 
+    def state_keys(self):
+        return [key for key in self.client.keys() if key.count(b":") == 1]  # noqa: SIM118
+
     def pruner(self, **settings):
         return Pruner(PruneConfig(store=self.url, **settings))
 

@@ -75,12 +75,13 @@ def test_two_processes_send_what_one_would_though_one_is_killed(server, request,
 def test_stored_state_is_small_versioned_expiring_and_free_of_text(server, patient):
     task = Worker(server.pruner().session("s3cr3t-id"), opening="s3cr3t")
     task.run(*["s3cr3t" + filler(1000)] * 200, tool="s3cr3t", arguments={"key": "s3cr3t"})
-    (key,) = server.client.keys()
+    (key,) = server.state_keys()
     value = server.client.get(key)
     assert json.loads(value.partition(b"\n")[0])["version"] == VERSION
-    assert 0 < server.client.ttl(key) <= 24 * 3600
     assert len(value) < 20_000
-    assert b"s3cr3t" not in key + value
+    for each in server.client.scan_iter():
+        assert 0 < server.client.ttl(each) <= 24 * 3600
+        assert b"s3cr3t" not in each + server.client.get(each)
 
 
 def play_the_stored_task(pruner, form):
@@ -107,7 +108,7 @@ def test_state_stored_in_format_1_is_picked_up_whole(server, patient, form):
 def test_state_that_cannot_be_read_does_not_stop_a_call(server, patient, caplog, value, is_left):
     task = Worker(server.pruner().session("task"))
     task.call()
-    (key,) = server.client.keys()
+    (key,) = server.state_keys()
     server.client.set(key, value)
     task.run(5000, 5000, 5000)
     assert (task.cleared, len(caplog.records)) == ([2], 1)
@@ -185,7 +186,7 @@ def test_a_system_message_that_grows_is_followed_as_it_is_in_memory(server, pati
 
 
 def rewrite_stored(server, change):
-    (key,) = server.client.keys()
+    (key,) = server.state_keys()
     line, _, body = server.client.get(key).partition(b"\n")
     change(header := json.loads(line))
     server.client.set(key, json.dumps(header).encode() + b"\n" + body)

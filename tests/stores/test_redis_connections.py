@@ -30,7 +30,7 @@ def test_state_is_shared_again_at_the_first_call_after_a_failover(
     )
     pruner = server.pruner()
     call(pruner, "before")
-    assert server.client.dbsize() == 1
+    assert len(server.state_keys()) == 1
 
     primary = Server(tmp_path)
     primary.start()
@@ -38,7 +38,7 @@ def test_state_is_shared_again_at_the_first_call_after_a_failover(
         server.client.config_set("replica-serve-stale-data", serves_stale_data)
         server.client.replicaof("127.0.0.1", primary.port)
         call(pruner, "after")
-        assert primary.client.dbsize() == 1
+        assert len(primary.state_keys()) == 1
     finally:
         primary.stop()
     assert caplog.messages == []
@@ -64,4 +64,4 @@ def test_150_threads_at_once_are_no_outage(server, caplog, options, connections)
             threading.Event().wait(0.01)
         server.client.client_unpause()
     assert [each.exception() for each in calls] == [None] * 150
-    assert (server.client.dbsize(), caplog.messages) == (150, [])
+    assert (len(server.state_keys()), caplog.messages) == (150, [])

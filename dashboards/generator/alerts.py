@@ -24,7 +24,10 @@ groups:
 _HALF_HOUR = Figures("30m", by=("mode", "job", MODEL, AGENT))
 _WHO = "{{ $labels.gen_ai_agent_name }} on {{ $labels.gen_ai_request_model }} ({{ $labels.job }})"
 _OFF = "OTEL_PRUNE_MODE=off stops pruning at the next start."
-_LOSS_CURE = f"{' '.join(advice.LOSSES['active'])} {_OFF}"
+_LOSS_CURE = (
+    f"If OtelPruneRefetchesHigh is raised too: {' '.join(advice.LOSSES['refetches'])} "
+    f"If not: {' '.join(advice.LOSSES['active'])} {_OFF}"
+)
 
 
 def alerts() -> str:

@@ -8,9 +8,11 @@ from dashboards.generator.promql import AGENT, EACH_AGENT, MODEL, copied, labell
 from otel_prune.base import advice
 
 _LOSS, _SHADOW_LOSS, _LONG_CACHE, _REFETCHES = "loss", "shadow_loss", "long_cache", "refetches"
+_LOSS_BY_REFETCHES = "loss_by_refetches"
 # Each finding's name, what to do about it, and its colour.
 _SHOWN = {
     _LOSS: ("Loss: pruning costs more", advice.LOSSES["active"].do, "red"),
+    _LOSS_BY_REFETCHES: ("Loss: many refetches", advice.LOSSES["refetches"].do, "red"),
     _SHADOW_LOSS: ("Loss, if switched on", advice.LOSSES["shadow"].do, "orange"),
     _REFETCHES: ("Many refetches", advice.LOSSES["refetches"].do, "orange"),
     _LONG_CACHE: ("Cache misses: expired", advice.LONG_CACHE.do, "orange"),
@@ -25,13 +27,15 @@ _SHOWN = {
 
 def findings() -> table.Panel:
     of = EACH_AGENT
+    losing, refetching = symptoms.losing(of.in_mode("active")), symptoms.refetching(of)
     queries = (
-        labelled(symptoms.losing(of.in_mode("active")), "finding", _LOSS),
+        labelled(f"{losing}\nunless {refetching}", "finding", _LOSS),
+        labelled(f"{losing}\nand {refetching}", "finding", _LOSS_BY_REFETCHES),
         copied(symptoms.missing_the_cache(of), "cause", "finding"),
         labelled(symptoms.wanting_a_long_cache(of), "finding", _LONG_CACHE),
         labelled(symptoms.losing(of.in_mode("shadow")), "finding", _SHADOW_LOSS),
         copied(symptoms.skipping(of), "reason", "finding"),
-        labelled(symptoms.refetching(of), "finding", _REFETCHES),
+        labelled(f"{refetching}\nunless ({losing})", "finding", _REFETCHES),
         *(labelled(symptom(of), "finding", name) for name, symptom in symptoms.STALLS.items()),
     )
     panel = rows(

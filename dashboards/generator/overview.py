@@ -21,7 +21,17 @@ from dashboards.generator.panels import (
     setting,
     thresholds,
 )
-from dashboards.generator.promql import AGENT, EACH_AGENT, MODEL, TOTAL, TREND, Figures, labelled, recorded
+from dashboards.generator.promql import (
+    AGENT,
+    EACH_AGENT,
+    MODEL,
+    TOTAL,
+    TREND,
+    Figures,
+    copied,
+    labelled,
+    recorded,
+)
 from dashboards.generator.questions import MEASURED, MODELLED
 from dashboards.generator.symptoms import HIGH_REFETCH_RATE
 from otel_prune.base import advice
@@ -46,8 +56,8 @@ _USE_COLORS = {
     "unknown": "super-light-blue",
 }
 _USES = (
-    "What input really cost, in every mode, for priced models. Needed tokens are new ones, and old ones at "
-    "the price of a cache hit. The rest is what cache misses cost above that. "
+    "What input really cost, in every mode but off, for priced models. Needed tokens are new ones, and old "
+    "ones at the price of a cache hit. The rest is what cache misses cost above that. "
     + " ".join(f"{cause}: {each.means}" for cause, each in advice.CACHE_MISSES.items())
 )
 
@@ -120,13 +130,14 @@ def _tenants() -> table.Panel:
     active = each.in_mode("active")
 
     def column(title: str, query: str, colors: Steps = SAVING_COLORS) -> Column:
-        named = f'label_replace({query}, "tenant", "(none given)", "tenant", "")'
-        return Column(title, named, "currencyUSD", 2, colors, width=95)
+        # By way of a second label, since a tenant may bear that very name.
+        named = f'label_replace({copied(query, "tenant", "given")}, "tenant", "(none given)", "given", "")'
+        return Column(title, f"sum by (tenant) ({named})", "currencyUSD", 2, colors, width=95)
 
     return listing(
         "Tenants: spent, and modelled saving vs unpruned",
         'Input cost for each name given as pruner.conversation(id, tenant="..."). What was spent counts '
-        f"every mode, and the saving only active calls. {MODELLED}",
+        f"every mode but off, and the saving only active calls. {MODELLED}",
         {"tenant": "Tenant"},
         column("Spent", f"{each.spent()} > 0", ((None, "text"),)),
         column("Saved", active.least_saving()),

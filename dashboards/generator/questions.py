@@ -32,14 +32,14 @@ _WITHIN_MARGIN = "<= $margin / 100"
 
 
 def is_it_firing() -> stat.Panel:
-    active, others = TOTAL.in_mode("active"), TOTAL.where('mode!="active"')
+    active, shadow = TOTAL.in_mode("active"), TOTAL.in_mode("shadow")
     return first_answer(
         "Is it firing?",
         "A fire is a call at which old tool results are cleared. They stay out of later requests, so most "
         "calls skip. The table below says which agents do not fire, and why.",
         Answer.when(f"{active.fires()} > 0", "Yes", "green"),
         *_obstacles(EACH_AGENT.in_mode("active"), "No: see the table"),
-        Answer.when(f"{others.fires()} > 0", "It would: shadow mode", SHADOW_COLOR),
+        Answer.when(f"{shadow.fires()} > 0", "It would: shadow mode", SHADOW_COLOR),
         *_obstacles(EACH_AGENT.where('mode!="active"'), "No: see the table"),
         Answer.when(f"{TOTAL.calls()} > 0", "Not yet: skips are normal", GREY),
     )

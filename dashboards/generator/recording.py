@@ -69,7 +69,7 @@ def recording_rules() -> str:
         calls.spent(SPENT_UNITS, catalogue.UNITS),
         details.returns(),
         *(details.total(counter) for counter in (catalogue.PROMPT_TOKENS, catalogue.TOOL_TOKENS)),
-        *(details.total(histogram, "bucket") for histogram in _HISTOGRAMS),
+        *(details.buckets(histogram) for histogram in _HISTOGRAMS),
         details.budgets(),
     )
     each_task = (
@@ -101,8 +101,16 @@ class _Step:
         return _rule(self._returned, f"{now}\nand {ever}\nunless {lately}")
 
     def total(self, instrument: Instrument, part: str = "total") -> str:
-        labels = (*_labels(instrument), *(["le"] if part == "bucket" else []))
-        return _summed(recorded(instrument, part), labels, self._added(exported(instrument, part)))
+        return _summed(
+            recorded(instrument, part), _labels(instrument), self._added(exported(instrument, part))
+        )
+
+    def buckets(self, histogram: Instrument) -> str:
+        """A View may leave a worker only the bucket without a bound, which says nothing of sizes."""
+        metric = exported(histogram, "bucket")
+        bounded = self._latest(selector(metric, 'le!="+Inf"'))
+        added = f"(\n{indent(self._added(metric), '  ')}\n)\nand on (job, instance) {bounded}"
+        return _summed(recorded(histogram, "bucket"), (*_labels(histogram), "le"), added)
 
     def by_arm(self, instrument: Instrument) -> str:
         labels = _labels(instrument, without="task_group")

@@ -68,8 +68,10 @@ groups:
             $value | printf "%.2f" }} more for input in the last hour than the modelled cost of the same calls
             unpruned.
           runbook: >-
-            Fires rewrite more of the cache than later calls earn back. Set policy="payback". If that is set
-            already, turn pruning off for this agent. OTEL_PRUNE_MODE=off stops pruning at the next start.
+            If OtelPruneRefetchesHigh is raised too: The model fetches cleared results again. Add that tool to
+            keep_tools, or raise protected_tokens. If not: Fires rewrite more of the cache than later calls earn
+            back. Set policy="payback". If that is set already, turn pruning off for this agent.
+            OTEL_PRUNE_MODE=off stops pruning at the next start.
 
       - alert: OtelPruneLosingUnits
         expr: |
@@ -89,8 +91,10 @@ groups:
             $value | humanize }} more token units of input in the last hour than the modelled cost of the same
             calls unpruned.
           runbook: >-
-            Fires rewrite more of the cache than later calls earn back. Set policy="payback". If that is set
-            already, turn pruning off for this agent. OTEL_PRUNE_MODE=off stops pruning at the next start.
+            If OtelPruneRefetchesHigh is raised too: The model fetches cleared results again. Add that tool to
+            keep_tools, or raise protected_tokens. If not: Fires rewrite more of the cache than later calls earn
+            back. Set policy="payback". If that is set already, turn pruning off for this agent.
+            OTEL_PRUNE_MODE=off stops pruning at the next start.
 
       - alert: OtelPruneNoUsage
         expr: |

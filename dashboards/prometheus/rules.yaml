@@ -268,50 +268,68 @@ groups:
       - record: prune:context_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
-            last_over_time(prune_context_bucket[1m] offset 1m)
-              - last_over_time(prune_context_bucket[6h] offset 2m) >= 0
-            or last_over_time(prune_context_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_6h:1m
+            (
+              last_over_time(prune_context_bucket[1m] offset 1m)
+                - last_over_time(prune_context_bucket[6h] offset 2m) >= 0
+              or last_over_time(prune_context_bucket[1m] offset 1m)
+                unless on (job, instance) prune:returned_after_6h:1m
+            )
+            and on (job, instance) last_over_time(prune_context_bucket{le!="+Inf"}[1m] offset 1m)
           )
       - record: prune:savings_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, decision, min_savings, le) (
-            last_over_time(prune_savings_bucket[1m] offset 1m)
-              - last_over_time(prune_savings_bucket[6h] offset 2m) >= 0
-            or last_over_time(prune_savings_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_6h:1m
+            (
+              last_over_time(prune_savings_bucket[1m] offset 1m)
+                - last_over_time(prune_savings_bucket[6h] offset 2m) >= 0
+              or last_over_time(prune_savings_bucket[1m] offset 1m)
+                unless on (job, instance) prune:returned_after_6h:1m
+            )
+            and on (job, instance) last_over_time(prune_savings_bucket{le!="+Inf"}[1m] offset 1m)
           )
       - record: prune:tail_tokens_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
-            last_over_time(prune_tail_tokens_bucket[1m] offset 1m)
-              - last_over_time(prune_tail_tokens_bucket[6h] offset 2m) >= 0
-            or last_over_time(prune_tail_tokens_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_6h:1m
+            (
+              last_over_time(prune_tail_tokens_bucket[1m] offset 1m)
+                - last_over_time(prune_tail_tokens_bucket[6h] offset 2m) >= 0
+              or last_over_time(prune_tail_tokens_bucket[1m] offset 1m)
+                unless on (job, instance) prune:returned_after_6h:1m
+            )
+            and on (job, instance) last_over_time(prune_tail_tokens_bucket{le!="+Inf"}[1m] offset 1m)
           )
       - record: prune:candidate_count_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
-            last_over_time(prune_candidate_count_bucket[1m] offset 1m)
-              - last_over_time(prune_candidate_count_bucket[6h] offset 2m) >= 0
-            or last_over_time(prune_candidate_count_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_6h:1m
+            (
+              last_over_time(prune_candidate_count_bucket[1m] offset 1m)
+                - last_over_time(prune_candidate_count_bucket[6h] offset 2m) >= 0
+              or last_over_time(prune_candidate_count_bucket[1m] offset 1m)
+                unless on (job, instance) prune:returned_after_6h:1m
+            )
+            and on (job, instance) last_over_time(prune_candidate_count_bucket{le!="+Inf"}[1m] offset 1m)
           )
       - record: prune:protected_start_index_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
-            last_over_time(prune_protected_start_index_bucket[1m] offset 1m)
-              - last_over_time(prune_protected_start_index_bucket[6h] offset 2m) >= 0
-            or last_over_time(prune_protected_start_index_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_6h:1m
+            (
+              last_over_time(prune_protected_start_index_bucket[1m] offset 1m)
+                - last_over_time(prune_protected_start_index_bucket[6h] offset 2m) >= 0
+              or last_over_time(prune_protected_start_index_bucket[1m] offset 1m)
+                unless on (job, instance) prune:returned_after_6h:1m
+            )
+            and on (job, instance) last_over_time(prune_protected_start_index_bucket{le!="+Inf"}[1m] offset 1m)
           )
       - record: prune:duration_seconds_bucket:1m
         expr: |
           sum by (job, gen_ai_provider_name, gen_ai_request_model, gen_ai_agent_name, mode, le) (
-            last_over_time(prune_duration_seconds_bucket[1m] offset 1m)
-              - last_over_time(prune_duration_seconds_bucket[6h] offset 2m) >= 0
-            or last_over_time(prune_duration_seconds_bucket[1m] offset 1m)
-              unless on (job, instance) prune:returned_after_6h:1m
+            (
+              last_over_time(prune_duration_seconds_bucket[1m] offset 1m)
+                - last_over_time(prune_duration_seconds_bucket[6h] offset 2m) >= 0
+              or last_over_time(prune_duration_seconds_bucket[1m] offset 1m)
+                unless on (job, instance) prune:returned_after_6h:1m
+            )
+            and on (job, instance) last_over_time(prune_duration_seconds_bucket{le!="+Inf"}[1m] offset 1m)
           )
       - record: prune:budgets:1m
         expr: |

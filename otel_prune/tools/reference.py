@@ -141,7 +141,7 @@ The log, the dashboards, the alerts, `watch` and replay give this same advice.
 ## Cache misses
 
 A *miss* is the part of a prompt that had been sent before, and was not read from the provider's cache. New
-tokens are no miss. Each has a cause, in every mode, and a cost above a hit.
+tokens are no miss. Each has a cause, in every mode but off, and a cost above a hit.
 
 | cause | means | do |
 |---|---|---|

@@ -50,6 +50,7 @@ METRICS = dict(prometheus_metrics()) | dict(recorded_metrics())
 VALUES = {
     "mode": ("active", "shadow", "holdout"),
     "decision": ("fire", "skip"),
+    "le": ("+Inf",),
     "reason": catalogue.REASONS,
     "estimate_source": catalogue.ESTIMATE_SOURCES,
     "kind": catalogue.TOKEN_KINDS + catalogue.TOOL_TOKEN_KINDS + ("saved", "added"),

@@ -80,6 +80,8 @@ JOBS = {
     "refused": [skipped("behind_kept_result")],
     "unpriced": [(HOSTED_FIRE, SELF_HOSTED)],
     "refetching": [(replace(FIRE, refetch_count=1), SAVED)],
+    "refetch-loss": [(replace(FIRE, refetch_count=1), LOST)],
+    "odd-tenant": [(FIRE, SAVED), (replace(FIRE, tenant="(none given)"), SAVED)],
     "silent": [(FIRST, None)],
     "one-call": [(FIRST, SAVED)],
     "threaded": [
@@ -167,12 +169,13 @@ UNPRUNED, WOULD = "Some calls go unpruned", "It would: shadow mode"
         ("pennies", "Yes", LOSS, [advice.LOSSES["active"].do]),
         ("unpriced", "Yes", LOSS, [advice.LOSSES["active"].do]),
         ("shadow-loss", WOULD, "No, but do not switch on", [advice.LOSSES["shadow"].do]),
-        ("held-out-loss", WOULD, "No", []),
+        ("held-out-loss", WAITING, "No", []),
         ("sliding", WAITING, "Yes: costly cache misses", [advice.CACHE_MISSES["history_changed"].do]),
         ("few-misses", "Yes", "No", []),
         ("pausing", "Yes", "No", [advice.LONG_CACHE.do]),
         ("sleeping", "Yes", "No", []),
         ("refetching", "Yes", "Yes: many refetches", [advice.LOSSES["refetches"].do]),
+        ("refetch-loss", "Yes", LOSS, [advice.LOSSES["refetches"].do]),
         ("silent", STUCK, "Yes: usage is missing", [advice.STALLS["no_usage"].do]),
         ("one-call", STUCK, UNPRUNED, [advice.STALLS["only_first_calls"].do]),
         (
@@ -228,6 +231,10 @@ def test_a_holdout_row_shows_what_it_spent_and_no_saving(ask):
     assert ask("Tenants A", job="with-holdout") == pytest.approx(
         {"(none given)": MINUTES * (0.06 + 2 * 0.105)}
     )
+
+
+def test_a_tenant_may_bear_the_name_that_stands_for_none(ask):
+    assert ask("Tenants A", job="odd-tenant") == pytest.approx({"(none given)": MINUTES * 2 * 0.06})
 
 
 def test_a_priced_saving_does_not_hide_an_unpriced_loss(results, ask):

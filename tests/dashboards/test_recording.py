@@ -72,6 +72,14 @@ def test_each_sample_counts_once_when_it_falls_on_the_moment_of_an_evaluation(pr
     promtool(series, promql_expr_test=[total | {"exp_samples": [{"labels": "{}", "value": 9 + 5}]}])
 
 
+def test_a_worker_whose_view_leaves_one_bucket_is_in_no_distribution(promtool):  # noqa: F811
+    buckets = {("whole", "1000"): "2 2", ("whole", "+Inf"): "3 3", ("viewed", "+Inf"): "50 50"}
+    series = {named("prune_savings_bucket", instance=who, le=le): each for (who, le), each in buckets.items()}
+    total = {"expr": "sum by (le) (sum_over_time(prune:savings_bucket:1m[1h]))", "eval_time": "10m"}
+    counted = [{"labels": '{le="1000"}', "value": 2}, {"labels": '{le="+Inf"}', "value": 3}]
+    promtool(series, promql_expr_test=[total | {"exp_samples": counted}])
+
+
 def test_dashboards_say_that_rules_are_missing_until_they_are_filled_in_as_the_file_says(tmp_path):
     start = (int(time.time()) // 7200 - 3) * 7200
     loaded, samples = start + 1800, process("coder", {0: 1, 1: 3, 20: 7}) | process("once", {5: 2})

@@ -20,8 +20,8 @@ def cache_miss(plan: Plan, answer: Answer, ledger: Ledger) -> CacheMiss | None:
     is_compacted = copy.conversation.history.floor >= copy.request.turn_start  # or it is a first call
     if is_compacted or answer.assumes_cache or not answer.usage.sent or tariff.read >= 1:
         return None
-    if not (answer.last or copy.predecessor or copy.gap):  # its turns may be examples that the worker wrote
-        return None
+    if not (answer.last or copy.predecessor or copy.gap or copy.request.turns_from(0)):
+        return None  # its one turn may be the worker's own, as in "I have read the document"
     old, doubt = _sent_before(plan, answer, ledger)
     tokens = old - usage.cache_read
     if not tariff.caches(old) or tokens <= doubt + (_PREFIX_SLACK if tariff.cache.matches_prefix else _SLACK):

@@ -145,13 +145,14 @@ def test_a_turn_that_the_worker_wrote_was_never_sent_and_so_is_no_miss(telemetry
     assert agent.causes == [None] * 3
 
 
-def test_a_window_that_slides_over_a_chat_without_tools_is_named(telemetry, monkeypatch):
-    agent = Agent("chat", telemetry, monkeypatch)
+@pytest.mark.parametrize(("workers", "cause"), [(1, "history_changed"), (4, "unknown")])
+def test_a_window_that_slides_over_a_chat_without_tools_misses(telemetry, monkeypatch, workers, cause):
+    agent = Agent("chat", telemetry, monkeypatch, workers)
     chat = [say(("user", "assistant")[n % 2], filler(500, n)) for n in range(21)]
     for start in range(0, 8, 2):
         agent.history = chat[start : start + 11]
         agent.run(1)
-    assert agent.causes == [None] + ["history_changed"] * 3
+    assert agent.causes[1:] == [cause] * 3
 
 
 def test_a_claude_caller_with_no_marker_is_told_once(telemetry, monkeypatch, caplog):

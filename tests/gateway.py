@@ -45,7 +45,7 @@ class Gateway:
         refuses: Those of `CHANGES` that it objects to, or a function of a request's body that says whether.
         status, words: What it answers, or a sequence to draw from.
         code, headers: The error's code, and more headers for its response.
-        in_stream: It answers a streamed call with a 200 whose first event is the error.
+        in_stream: It answers a streamed call with a 200 that holds the error and no answer.
         share: How many of the requests that it objects to are refused.
         own_markers: How many cache markers the worker itself puts in a request.
     """
@@ -122,13 +122,13 @@ def _in_stream(path, body, status):
     if path.endswith("/responses"):
         error = body["error"]
         code = error["code"] or error["type"]
-        body = {
-            "type": "error",
-            "code": code,
-            "message": error["message"],
-            "param": None,
-            "sequence_number": 0,
-        }
+        # OpenAI announces a response before it refuses the request.
+        response = {"id": "resp_refused", "object": "response", "created_at": 1, "model": "gpt", "output": []}
+        events = [
+            {"type": "response.created", "response": response | {"status": "in_progress"}},
+            {"type": "error", "code": code, "message": error["message"], "param": None},
+        ]
+        return sse_response([each | {"sequence_number": n} for n, each in enumerate(events)], named=True)
     return sse_response([body], named="type" in body)
 
 

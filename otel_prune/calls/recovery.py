@@ -11,6 +11,7 @@ from dataclasses import replace
 from otel_prune.calls.call import Call, Report
 from otel_prune.calls.pipeline import Pipeline
 from otel_prune.providers.refusals import EDITS, Change, Refusal, read_refusal
+from otel_prune.records.request import CallInfo
 
 _MOST_REQUESTS = 3
 
@@ -59,17 +60,20 @@ class Recovery:
         self.call = self._first = self._callers_own()
         self._requests, self._refused = _MOST_REQUESTS, None
 
-    def recover(self, failure: object, hidden: object, *, runs_tools: bool) -> bool:
+    def recover(self, failure: object, hidden: object, overheard: CallInfo) -> bool:
         """Choose the request to send after this failure. Returns whether there is one.
 
         `hidden` is what the server said, for a failure that the host raised in its own words.
+        `overheard` is what the client below a framework showed of the request.
         """
         if not self._has_callers_failure:
             self.failure, self._has_callers_failure = failure, self.call.is_callers_own
         refusal, info = read_refusal(hidden or failure), self.call.info
         self._note_overflow(refusal)
-        may_run_twice = (runs_tools or info.runs_tools) and not refusal.is_invalid
-        is_harmless = not (refusal.is_final or info.idempotency_key or may_run_twice)
+        may_run_twice = (overheard.runs_tools or info.runs_tools) and not refusal.is_invalid
+        is_harmless = not (
+            refusal.is_final or info.idempotency_key or overheard.idempotency_key or may_run_twice
+        )
         if not is_harmless or (following := self._next_request(refusal)) is None:
             self._note_failed(refusal)
             return False

@@ -89,9 +89,11 @@ def describe_request(model: object, config: object) -> CallInfo:
 
 
 def at_server(call: CallInfo, models: Any) -> CallInfo:
-    """The call, with the provider and the address of a client's `models`."""
+    """The call, with the provider, the address and the headers of a client's `models`."""
     provider = "gcp.vertex_ai" if models._api_client.vertexai else "gcp.gemini"
-    return call._replace(provider=provider, base_url=models._api_client._http_options.base_url)
+    options = models._api_client._http_options
+    key = call.idempotency_key or idempotency_key(options.headers)
+    return call._replace(provider=provider, base_url=options.base_url, idempotency_key=key)
 
 
 def with_one_attempt(config: Any) -> Any:

@@ -116,6 +116,10 @@ class LangChainCall(ModelCall):
         report.model = get("model_name") or report.model
         report.service_tier = get("service_tier") or report.service_tier
 
+    def is_preamble(self, event: Any) -> bool:
+        message = _message_in(event)
+        return not (message.content or message.usage_metadata or getattr(message, "tool_call_chunks", None))
+
     @property
     def _config(self) -> RunnableConfig:
         return ensure_config(self.invocation.given.get("config"))

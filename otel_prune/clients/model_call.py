@@ -55,7 +55,7 @@ class ModelCall(ABC):
         self.is_being_read = False  # the caller holds its stream, and reads any later one through that
         # What the SDK client below a framework has found, if we overheard one.
         self.has_silent_stream: bool | None = None
-        self.runs_tools = False
+        self.overheard = CallInfo()
         self._forget_request()
 
     def _forget_request(self) -> None:
@@ -144,14 +144,19 @@ class ModelCall(ABC):
 
     async def stream_again(self, refusal: object, close: Callable[[], Awaitable[None]]) -> Watcher | None:
         """The stream to read in place of one that was refused before it answered. None if there is none."""
+        if await self.send_again(refusal, close) is None:
+            return None
+        stream, self.stream = self.stream, None
+        return stream
+
+    async def send_again(self, refusal: object, close: Callable[[], Awaitable[None]]) -> Any:
+        """The response that follows a refusal inside a stream. None if the refusal stands."""
         if not await self.step(self._recover, refusal):
             return None
         with suppress(Exception):
             await close()
         self.is_being_read = True
-        await self._send_loop()
-        stream, self.stream = self.stream, None
-        return stream
+        return await self._send_loop()
 
     # The send loop.
 
@@ -246,7 +251,7 @@ class ModelCall(ABC):
         elif self.recovery:
             with self.guarded("reading a refusal"):
                 self._settle_usage_option(self.recovery)
-                goes_on = self.recovery.recover(error, self.refusal, runs_tools=self.runs_tools)
+                goes_on = self.recovery.recover(error, self.refusal, self.overheard)
                 failure = self.recovery.failure
         self.failure = None if goes_on else failure
         return goes_on

@@ -34,7 +34,7 @@ class _OverheardRequest(SdkCall):
 
     def sender_for(self, outer: ModelCall, *, is_async: bool) -> Callable[[], Any]:
         self.outer, self.is_async, outer.has_silent_stream = outer, is_async, self._is_silent
-        outer.runs_tools |= self._info.runs_tools
+        outer.overheard = self._info
         asking = NO_CHANGES.adding("stream_options", {"include_usage": True})
         invocation = self.edited(asking) if self.asks_for_usage else self.invocation
         invocation = self.without_retries(invocation) if outer.retries_are_spent else invocation

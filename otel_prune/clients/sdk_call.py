@@ -3,6 +3,7 @@
 Both send every call style through the client's `request`, once per call and outside their retries.
 """
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from otel_prune.calls.pipeline import Host, as_list
 from otel_prune.clients import background
 from otel_prune.clients.body_readers import BedrockEventReader, BodyReader, ServerSentEventReader, parsed
 from otel_prune.clients.dialect import Body, Dialect, LlmRequest, http_of, report_in
-from otel_prune.clients.hooks import Invocation
+from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.streams import StreamReader, Watcher
 from otel_prune.core.plan import Changes, merged
@@ -94,6 +95,12 @@ class SdkCall(ModelCall):
             _tap(http, self.stream, is_async=self.is_async)
         return response
 
+    async def stream_again(self, refusal: object, close: Callable[[], Awaitable[None]]) -> Watcher | None:
+        other = await super().stream_again(refusal, close)
+        if other and self._target.messages_key == "input":
+            _SECOND_RESPONSE_HOOK.install(self.host)
+        return other
+
     def report_of(self, response: Any) -> Report | None:
         return self._whole
 
@@ -119,6 +126,20 @@ class SdkCall(ModelCall):
     def _parse(self, parse: Any, response: object, *args: Any, **kwargs: Any) -> object:
         self.heard = self._read_whole(response)  # it was billed, even if `.parse()` now fails
         return parse(response, *args, **kwargs)
+
+
+def _start_afresh(invocation: Invocation, _: Host) -> None:
+    """`responses.stream()` raises when a second response follows the one that was refused."""
+    if getattr(invocation.given["event"], "type", None) == "response.created":
+        invocation.instance._ResponseStreamState__current_snapshot = None
+
+
+_SECOND_RESPONSE_HOOK = Hook(
+    "openai.lib.streaming.responses._responses",
+    "ResponseStreamState.accumulate_event",
+    _start_afresh,
+    ("event",),
+)
 
 
 def _asks(body: Body) -> bool:

@@ -1,7 +1,8 @@
 """pydantic-ai agents: `Agent(model, capabilities=[PruneCapability(pruner)])`."""
 
 import copy
-from collections.abc import AsyncGenerator, Callable
+import dataclasses
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, Self
@@ -10,7 +11,7 @@ from uuid import UUID
 from otel_prune._pruner import Pruner, host_of
 from otel_prune.base.extras import require
 from otel_prune.calls.call import Report
-from otel_prune.clients.hooks import Invocation
+from otel_prune.clients.hooks import Hook, Invocation
 from otel_prune.clients.model_call import Description, ModelCall
 from otel_prune.clients.model_facts import holds_models, is_a, with_settings
 from otel_prune.clients.overhearing import start_overhearing
@@ -126,10 +127,12 @@ class _PruningModel(WrapperModel):
                 return
             call = self._call(partial(open_stream, self.wrapped), arguments)
             stream = await call.asend()
+            call.watch(stream)
             try:
                 yield stream
             except Exception as error:
-                await call.step(call.record, Report(failure=error))
+                if not call.failure:
+                    await call.step(call.record, Report(failure=error))
                 raise
         await call.afinish_stream(stream)
 
@@ -185,6 +188,38 @@ class PydanticAICall(ModelCall):
 
     def overhears(self, client: object) -> bool:
         return client is getattr(self.invocation.instance, "client", None)
+
+    def watch(self, stream: StreamedResponse) -> None:
+        """Have a refusal that comes before the stream's first event lead to the call's next request."""
+        if self.recovery:
+            hook = Hook(
+                "pydantic_ai.models", "_get_event_iterator", lambda read, _: partial(self._events, read)
+            )
+            with self.guarded("reading a response"):
+                hook.put_on(stream, self.host)
+
+    async def _events(self, read: Invocation) -> AsyncIterator[Any]:
+        stream = read.instance
+        while True:
+            raised = None
+            try:
+                async for event in read():
+                    if not self.has_begun:
+                        self.accept()
+                    yield event
+            except Exception as error:
+                if self.has_begun or stream.cancelled:
+                    raise
+                raised = error
+            if self.has_begun or not (refusal := raised or self.refusal):
+                return
+            if (other := await self.send_again(refusal, stream.close_stream)) is None:
+                if raised:
+                    raise self.failure if isinstance(self.failure, Exception) else raised
+                return
+            # The caller holds the first stream, so that one takes the second's source.
+            given = (each.name for each in dataclasses.fields(other) if each.init)
+            vars(stream).update({name: getattr(other, name) for name in given})
 
     async def afinish_stream(self, stream: StreamedResponse) -> None:
         self._has_ended = True

@@ -174,6 +174,7 @@ class StrandsCall(ModelCall):
             form=CONVERSE,
             unprunable="server_side_history" if model.stateful else None,
             base_url=_base_url(model, client),
+            runs_tools=bool(config.get("gemini_tools")),
         )
         return Description(context.messages, with_settings(call, fields(config.get("params"))))
 

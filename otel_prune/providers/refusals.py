@@ -24,8 +24,9 @@ _FINAL_CODE = re.compile(
 _POLICY_CODE = re.compile(
     r"policy|safety|content_?filter|moderation|guardrail|prohibited|invalid_prompt", re.IGNORECASE
 )
-_LITELLM_POLICY_CODE = "litellm.ContentPolicyViolationError"  # its proxy has it only in the message
-# The base classes with which Python, httpx, botocore and aiohttp say that no answer came, or was read.
+# Claude and LiteLLM's proxy have no code for it.
+_POLICY_WORDS = re.compile(r"blocked by content\s+filtering|litellm\.ContentPolicyViolationError")
+# The base classes with which Python and the HTTP libraries say that no answer came, or was read.
 _NO_ANSWER = frozenset(
     {
         "TimeoutError",
@@ -34,6 +35,7 @@ _NO_ANSWER = frozenset(
         "HTTPClientError",
         "ClientConnectionError",
         "StreamError",
+        "ProtocolError",
     }
 )
 _ERROR_EVENTS = ("error", "response.error", "response.failed")
@@ -109,7 +111,7 @@ def read_refusal(failure: object) -> Refusal:
     status = next(filter(None, statuses), None)
     text = f"{codes[0]} ; {' ; '.join(_strings(bodies[:1])) or failure}"[:_MOST_CHARACTERS]
     named = frozenset(change for change, name in _NAMES.items() if re.search(name, text, re.IGNORECASE))
-    is_blocked = any(map(_POLICY_CODE.search, codes)) or _LITELLM_POLICY_CODE in text
+    is_blocked = any(map(_POLICY_CODE.search, codes)) or bool(_POLICY_WORDS.search(text))
     is_invalid = not is_blocked and (status in _INVALID if status else any(map(_INVALID_CODE.search, codes)))
     is_too_long = status == 413 or overflows.says_overflow(text)
 
@@ -118,7 +120,8 @@ def read_refusal(failure: object) -> Refusal:
     names_its_cause = is_invalid and (is_too_long or bool(named))
     is_final = (
         is_blocked
-        or status in _FINAL
+        or any(each in _FINAL for each in statuses)  # LiteLLM wraps some in a 500
+        or (not is_invalid and "overloaded" in text.lower())  # and drops the type of an error in a stream
         or any(map(_FINAL_CODE.search, codes))
         or any(base.__name__ in _NO_ANSWER for link in chain for base in type(link).__mro__)
         or not headers.isdisjoint(_RETRY_TIMES)

@@ -10,8 +10,8 @@ from otel_prune.formats.content import fields, parts
 _CALLERS_TOOL = re.compile(
     r"function|custom|namespace|local_shell|apply_patch|computer|bash|text_editor|memory"
 )
-# A tool with no type has one of these. Bedrock and Gemini name a hosted tool by a field of its own instead.
-_DECLARATIONS = ("name", "toolSpec", "cachePoint", "function_declarations", "functionDeclarations")
+# Bedrock and Gemini name a hosted tool by a field of its own, which may stand beside one of these.
+_DECLARATIONS = ("toolSpec", "cachePoint", "function_declarations", "functionDeclarations")
 _HOSTED_TOOL_FIELDS = ("mcp_servers", "web_search_options", "search_parameters", "plugins", "prompt")
 
 
@@ -21,7 +21,7 @@ def runs_tools(tools: object, get: Callable[[str], Any] = lambda name: None) -> 
         if kind := tool.get("type"):
             if not _CALLERS_TOOL.match(str(kind)):
                 return True
-        elif any(tool.values()) and not any(map(tool.get, _DECLARATIONS)):
+        elif "name" not in tool and any(tool[key] is not None for key in tool if key not in _DECLARATIONS):
             return True
     return any(get(name) is not None for name in _HOSTED_TOOL_FIELDS)
 

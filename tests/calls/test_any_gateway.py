@@ -72,11 +72,18 @@ def comparable(value):
     return [*map(comparable, value)] if isinstance(value, list) else value
 
 
+def is_of_the_answer(event):
+    """No event is held back, so the caller also sees a Responses stream announce the one that it refuses."""
+    return getattr(getattr(event, "response", None), "id", None) != "resp_refused"
+
+
 def answers(api, client, *, stream, claude):
     responses = (
         send(api, client, history_of(api, turns), stream=stream, claude=claude) for turns in range(CALLS)
     )
-    return (comparable(list(response) if stream else response) for response in responses)
+    return (
+        comparable([*filter(is_of_the_answer, response)] if stream else response) for response in responses
+    )
 
 
 @cache

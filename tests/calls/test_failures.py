@@ -23,6 +23,7 @@ FINAL = [
         for code in ("content_policy_violation", "cyber_policy", "content_filter")
     ),
     {"status": 400, "code": "rate_limit_exceeded"},
+    {"status": 400, "words": "Output blocked by content filtering policy"},
 ]
 
 

@@ -20,6 +20,7 @@ from tests.clients.reading import (
     untouched,
     wire,
 )
+from tests.gateway import Gateway
 from tests.integrations.hosts import CLEARED, EAGER, OPENING, RELUCTANT, fires, pages, read, reading
 
 AUTOMATIC = {"tools": [read], "automatic_function_calling": {"maximum_remote_calls": 99}}
@@ -169,3 +170,24 @@ def test_a_session_takes_gemini_contents_and_responses(telemetry):
     assert gemini_loop(SimpleNamespace(models=SimpleNamespace(generate_content=generate_content))) == pages(5)
     assert fires(telemetry) == [3, 4, 5]
     assert_records_exactly(telemetry, provider)
+
+
+@pytest.mark.parametrize(
+    ("tool", "headers", "requests"),
+    [({}, {}, 2), ({"code_execution": {}}, {}, 1), ({}, {"Idempotency-Key": "one"}, 1)],
+    ids=["neither", "a hosted tool beside a declared one", "a key on the client"],
+)
+def test_an_untried_change_is_sent_again_only_where_that_is_harmless(telemetry, tool, headers, requests):
+    gateway = Gateway(provider := reading(4), lambda body: False, status=500, words="No.")
+    plain, history = provider.gemini(), [types.UserContent(OPENING)]
+    plain._api_client._http_options.headers.update(headers)
+    generate = telemetry.pruner(**EAGER).attach(plain).models.generate_content
+    config = {"tools": [types.Tool(function_declarations=[{"name": "read"}], **tool)]}
+    for page in range(2):
+        reply = generate(model=GEMINI, contents=history, config=config).candidates[0].content
+        result = types.Part.from_function_response(name="read", response={"result": read(page)})
+        history += [reply, types.UserContent([result])]
+    gateway.refuses = lambda body: True
+    with pytest.raises(errors.ServerError):
+        generate(model=GEMINI, contents=history, config=config)
+    assert gateway.refusals == requests

@@ -9,6 +9,7 @@ import httpx2
 import openai
 import pytest
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import ToolMessage
 
 from otel_prune.testing import Reply, ScriptedProvider
 from tests.clients.cloud_loops import GEMINI
@@ -17,6 +18,7 @@ from tests.clients.test_langchain_model import model_of
 from tests.gateway import Gateway
 from tests.integrations import hosts
 from tests.integrations.hosts import GPT, OPENING, Task, read, reading
+from tests.loops import Loop
 
 HELLO = {"model": GPT, "messages": [{"role": "user", "content": OPENING}], "stream": True}
 USAGE = {"prompt_tokens": 100, "completion_tokens": 2, "total_tokens": 102}
@@ -129,6 +131,29 @@ def test_a_refusal_after_a_responses_preamble_is_resent(telemetry):
     assert "response.failed" not in [event.type for event in stream]
     assert stream[-1].type == "response.completed"
     assert hosts.CLEARED in provider.requests[-1].content
+
+
+def test_the_responses_helper_takes_the_response_that_follows_a_refused_one(telemetry):
+    gateway = Gateway(provider := reading(4), status=400, in_stream=True)
+    client = telemetry.pruner(**hosts.EAGER).attach(provider.openai())
+
+    def send(**request):
+        with client.responses.stream(**request) as stream:
+            return stream.get_final_response()
+
+    loop = Loop("responses", send).run(2)
+    assert (loop.call().id != "resp_refused", gateway.refusals) == (True, 1)
+
+
+def test_a_langchain_stream_goes_on_after_a_refusal_inside_it(telemetry):
+    gateway = Gateway(provider := reading(4), status=400, in_stream=True)
+    model = telemetry.pruner(**hosts.EAGER).attach(hosts.langchain_model(Task(provider, None, "responses")))
+    history = [("user", OPENING)]
+    for page in range(3):
+        first, *others = model.stream(history)
+        reply = sum(others, first)
+        history += [reply, ToolMessage(read(page), tool_call_id=reply.tool_calls[0]["id"])]
+    assert (reply.tool_calls[0]["args"], gateway.refusals) == ({"page": 2}, 1)
 
 
 def test_a_refusal_that_stands_is_raised_by_reading_as_without_us(telemetry):

@@ -37,6 +37,16 @@ def test_behind_a_gateway_that_refuses_our_changes(telemetry, prune, warnings, a
     assert [message for message in warnings() if " raised " in message] == []
 
 
+@pytest.mark.parametrize("in_stream", [False, True], ids=["whole", "in the stream"])
+def test_an_overload_that_litellm_calls_an_internal_error_is_not_sent_again(prune, in_stream):
+    prune(**EAGER)
+    failure = {"status": 529, "code": "overloaded_error", "words": "Overloaded"}
+    gateway = Gateway(provider := reading(4), ["placeholders"], in_stream=in_stream, **failure)
+    with served(provider, "anthropic") as model, pytest.raises(Exception, match="Overloaded"):
+        Worker(stream=in_stream, **model).run()
+    assert gateway.passages[-1].is_refused
+
+
 @every_upgrade
 @pytest.mark.parametrize("name", ["run", "arun"])
 def test_an_upgrade_of_the_dispatcher(telemetry, prune, caplog, monkeypatch, name, upgrade):

@@ -6,6 +6,7 @@ from functools import partial
 import boto3
 import pytest
 from botocore.config import Config
+from google.genai import types
 from strands import Agent, tool
 from strands.hooks import BeforeToolCallEvent
 from strands.interventions import Deny, InterventionHandler, Proceed
@@ -377,6 +378,14 @@ def test_behind_a_gateway_that_refuses_our_changes_every_call_succeeds(telemetry
     gateway = Gateway(provider := reading(4), status=(400, 403, 424), words="No.", in_stream=in_stream)
     (agent := reader(make(provider), telemetry.pruner(**EAGER)))(OPENING)
     assert (stored(agent), gateway.refusals > 0) == (pages(4), True)
+
+
+def test_a_request_with_geminis_own_tool_is_not_sent_twice(telemetry):
+    gateway = Gateway(provider := reading(4), status=500, words="No.")
+    (model := gemini(provider)).update_config(gemini_tools=[types.Tool(code_execution={})])
+    with pytest.raises(Exception, match=r"No\."):
+        reader(model, telemetry.pruner(**EAGER))(OPENING)
+    assert gateway.passages[-1].is_refused
 
 
 @every_upgrade

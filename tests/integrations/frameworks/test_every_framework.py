@@ -439,3 +439,14 @@ def test_behind_a_gateway_that_refuses_us_every_call_succeeds(telemetry, framewo
     assert (gateway.refusals > 0, len(provider.requests)) == (True, 5)
     assert telemetry.total("prune.tokens", kind="omitted") == 0
     assert [message for message in logged() if " raised " in message] == []
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("framework", [pydantic_ai, openai_agents])
+def test_nothing_is_sent_again_under_a_key_on_the_client_below(telemetry, monkeypatch, framework, stream):
+    gateway = Gateway(provider := reading(4), ["placeholders"], status=400, words="No.", in_stream=stream)
+    keyed = functools.partial(provider.async_openai, default_headers={"Idempotency-Key": "one"})
+    monkeypatch.setattr(provider, "async_openai", keyed)
+    with pytest.raises(Exception, match=r"No\."):
+        run(framework, Task(provider, telemetry.pruner(**EAGER), "responses", stream))
+    assert [passage.is_refused for passage in gateway.passages] == [False, False, True]

@@ -2,12 +2,14 @@
 
 import gc
 import json
+import logging
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
+from itertools import chain
 
 import anthropic
 import httpx2
@@ -47,7 +49,8 @@ class ThroughClient(Ours):
         self.create(model=self.model, messages=self.history, max_tokens=100)
 
 
-def compare_with_plain_client(sdk):
+def times_side_by_side(sdk):
+    """The seconds of each client's calls around round 200 of one conversation."""
     # Shadow mode sends as much as the plain client, so it shows the overhead with nothing to offset it.
     pruners = {"plain": None, "active": Pruner(), "shadow": Pruner(PruneConfig(mode="shadow"))}
     clients = {name: ThroughClient(sdk, pruner) for name, pruner in pruners.items()}
@@ -59,7 +62,12 @@ def compare_with_plain_client(sdk):
             client.call()
             times[name].append(time.perf_counter() - started)
     assert clients["active"].sent_bytes < clients["plain"].sent_bytes / 4, "it was not pruning"
-    plain, active, shadow = (statistics.median(times[name][-CALLS:]) for name in pruners)
+    return [times[name][-CALLS:] for name in pruners]
+
+
+def compare_with_plain_client(sdk, conversations=7):
+    runs = [times_side_by_side(sdk) for _ in range(conversations)]
+    plain, active, shadow = (statistics.median(chain(*times)) for times in zip(*runs, strict=True))
     print(f"A plain {sdk.__name__} call at 200 rounds takes {plain * 1000:.1f} ms.")
     return [
         is_met("an active call, as a multiple of that", f"{active / plain:.2f}", active / plain <= 1),
@@ -144,6 +152,7 @@ def measure_start_up():
 
 
 if __name__ == "__main__":
+    logging.getLogger("otel_prune").addFilter(lambda line: "billed in full" not in line.getMessage())
     results = []
     for sdk in (openai, anthropic):
         results += compare_with_plain_client(sdk)

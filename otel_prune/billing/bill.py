@@ -3,6 +3,7 @@
 Amounts are in units of one uncached input token until a Tariff turns them into dollars.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from otel_prune.base.reports import CacheMiss, Evaluation, LongCache, Outcome, PromptParts, UnusedTool
@@ -19,8 +20,9 @@ class Side(NamedTuple):
     read: int  # from the cache
 
 
-class Bill(NamedTuple):
-    """One call's input cost in both scenarios."""
+@dataclass(slots=True)
+class Bill:
+    """One call's input cost in both scenarios. Pricing fills it in."""
 
     usage: Usage
     size: int  # of the prompt as it was sent; an estimate if the usage does not give it
@@ -38,6 +40,21 @@ class Bill(NamedTuple):
     long_cache: LongCache | None = None
     prompt_parts: PromptParts | None = None
     unused_tools: tuple[UnusedTool, ...] = ()
+
+    def dearer_by(self, units: float, dollars: float, *, is_pruned: bool) -> tuple[float, float | None]:
+        """The units and cost of a side that is this much dearer than the one that was sent."""
+        sent_units, sent_cost = (
+            (self.pruned_units, self.pruned_cost) if is_pruned else (self.unpruned_units, self.unpruned_cost)
+        )
+        return max(0.0, sent_units + units), None if sent_cost is None else max(0.0, sent_cost + dollars)
+
+    def set_other_side(self, units: float, dollars: float, *, is_pruned: bool) -> None:
+        """Make the side that was not sent this much dearer than the one that was."""
+        other = self.dearer_by(units, dollars, is_pruned=is_pruned)
+        if is_pruned:
+            self.unpruned_units, self.unpruned_cost = other
+        else:
+            self.pruned_units, self.pruned_cost = other
 
     def outcome(self, evaluation: Evaluation) -> Outcome:
         """The bill as observers are told of it."""
@@ -79,25 +96,14 @@ def bill_of(usage: Usage, size: int, tariff: Tariff) -> Bill:
     return Bill(usage, size, 0, units, units, cost, cost, None if cost is None else cost + output)
 
 
-def compared(bill: Bill, first_pass: Usage, other: Side, tariff: Tariff, *, is_pruned: bool) -> Bill:
-    """The bill with its modelled side, in which the first pass reads the `other` prompt."""
+def excess_of(other: Side, first_pass: Usage, billed: int, tariff: Tariff) -> tuple[float, float]:
+    """How much dearer a call would be, in units and dollars, if its first pass read the `other` prompt."""
     sent = units_of(first_pass, Side(first_pass.context, first_pass.cache_read), tariff)
     modelled = units_of(first_pass, other, tariff)
-    if bill.usage.billed >= first_pass.context * _TWO_PASSES:  # at least one more pass read the same prompt
+    if billed >= first_pass.context * _TWO_PASSES:  # at least one more pass read the same prompt
         sent, modelled = sent + first_pass.context * tariff.read, modelled + other.size * tariff.read
     dollars = (tariff.usd(modelled, other.size) or 0.0) - (tariff.usd(sent, first_pass.context) or 0.0)
-    return with_difference(bill, modelled - sent, dollars, is_pruned=is_pruned)
-
-
-def with_difference(bill: Bill, units: float, dollars: float, *, is_pruned: bool) -> Bill:
-    """The bill with the side that was not sent dearer by this much than the one that was."""
-    sent_units, sent_cost = (
-        (bill.pruned_units, bill.pruned_cost) if is_pruned else (bill.unpruned_units, bill.unpruned_cost)
-    )
-    units, cost = max(0.0, sent_units + units), None if sent_cost is None else max(0.0, sent_cost + dollars)
-    if is_pruned:
-        return bill._replace(unpruned_units=units, unpruned_cost=cost)
-    return bill._replace(pruned_units=units, pruned_cost=cost)
+    return modelled - sent, dollars
 
 
 def units_of(usage: Usage, prompt: Side, tariff: Tariff) -> float:

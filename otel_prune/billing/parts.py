@@ -10,14 +10,14 @@ from otel_prune.core.plan import Plan
 from otel_prune.records.ledger import Ledger
 
 
-def with_parts(bill: Bill, plan: Plan, ledger: Ledger, cleared: int, size: int) -> Bill:
-    """The bill with the parts of a prompt of `size` tokens that has this many results cleared."""
+def add_parts(bill: Bill, plan: Plan, ledger: Ledger, cleared: int, size: int) -> None:
+    """Give a bill the parts of a prompt of `size` tokens that has this many results cleared."""
     parts, tools_size = _prompt_parts(plan, ledger, cleared, size), plan.copy.request.preamble.tools
-    unused = tuple(
+    bill.prompt_parts = parts
+    bill.unused_tools = tuple(
         UnusedTool(tool, parts.tool_definitions * tool_size // max(tool_size, tools_size))
         for tool, tool_size in plan.unused_tools
     )
-    return bill._replace(prompt_parts=parts, unused_tools=unused)
 
 
 def _prompt_parts(plan: Plan, ledger: Ledger, cleared: int, size: int) -> PromptParts:

@@ -1,5 +1,6 @@
 """The steps of one LLM call: evaluate it, report it, record its usage. No error here reaches the call."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
@@ -17,7 +18,7 @@ from otel_prune.base.log import Warnings, logger
 from otel_prune.base.reports import Evaluation, Observer, Reason
 from otel_prune.billing.bill import Bill, bill_of
 from otel_prune.billing.comparison import price
-from otel_prune.billing.parts import with_parts
+from otel_prune.billing.parts import add_parts
 from otel_prune.calls.advice import Adviser
 from otel_prune.calls.call import Call, Report
 from otel_prune.calls.holdout import Holdout, shared_tasks
@@ -111,14 +112,8 @@ class Pipeline:
         """Tell the log and the observers of a decision."""
         if evaluation.mode == "off":
             return
-        logger.debug(
-            "otel_prune: %s, mode=%s agent=%r conversation=%r model=%r "
-            "messages=%d candidates=%d savings=%d omitted=%d",
-            f"skip {evaluation.reason}" if evaluation.reason else "fire",
-            *(evaluation.mode, evaluation.agent, evaluation.conversation_id, evaluation.model),
-            *(evaluation.history_len, evaluation.candidate_count),
-            *(evaluation.estimated_savings, evaluation.omitted_tokens),
-        )
+        if logger.isEnabledFor(logging.DEBUG):
+            _log_decision(evaluation)
         self.holdout.named_tasks.meet(evaluation.conversation_id, evaluation.agent)
         self._tell("on_evaluation", evaluation, time.perf_counter() - started)
         self.advice.on_evaluation(evaluation)
@@ -201,6 +196,17 @@ class Pipeline:
                 self.warnings.failure("an observer", error)
 
 
+def _log_decision(evaluation: Evaluation) -> None:
+    logger.debug(
+        "otel_prune: %s, mode=%s agent=%r conversation=%r model=%r "
+        "messages=%d candidates=%d savings=%d omitted=%d",
+        f"skip {evaluation.reason}" if evaluation.reason else "fire",
+        *(evaluation.mode, evaluation.agent, evaluation.conversation_id, evaluation.model),
+        *(evaluation.history_len, evaluation.candidate_count),
+        *(evaluation.estimated_savings, evaluation.omitted_tokens),
+    )
+
+
 def settle(
     config: PruneConfig,
     plan: Plan,
@@ -218,10 +224,10 @@ def settle(
     bill = price(plan, answer, conversation, config.context_limit)
     if bill.withheld is not None:
         conversation.ledger.withheld = bill.withheld
-    if not wants_parts:
-        return bill
-    cleared = plan.cleared if conversation.mode == "active" and answer.omitted else 0
-    return with_parts(bill, plan, conversation.ledger, cleared, bill.size)
+    if wants_parts:
+        cleared = plan.cleared if conversation.mode == "active" and answer.omitted else 0
+        add_parts(bill, plan, conversation.ledger, cleared, bill.size)
+    return bill
 
 
 @dataclass

@@ -36,8 +36,9 @@ class Routes(NamedTuple):
         # The server spares only whole tools, which cannot stand in for a predicate.
         is_possible = info.can_clear_on_server and not has_keep_predicate
         bound: Route = "server" if config.signed_reasoning == "server" and is_possible else "nobody"
-        if any(claude.binds_thinking(name, False) for name in (model, info.model or "", *info.fallbacks)):
-            return cls(bound, bound)
+        for name in {model, info.model or "", *info.fallbacks}:
+            if claude.binds_thinking(name, False):
+                return cls(bound, bound)
         return cls("client", bound if claude.binds_thinking(model, True) else "client")
 
     def at(self, conversation: Conversation, length: int) -> Route:

@@ -1,6 +1,7 @@
 """Message forms, and telling which one a history is in."""
 
 from collections.abc import Sequence
+from operator import countOf
 from typing import Any
 
 from otel_prune.formats.anthropic import ANTHROPIC
@@ -24,11 +25,7 @@ def detect(messages: Sequence[Any]) -> Form | None:
     """The history's form, or None if it is not one that we know."""
     if messages and ITEMS.recognises(messages[-1]):
         return ITEMS
-    classes = [kind for kind in set(map(type, messages)) if not issubclass(kind, dict)]
-    one_of_each = (
-        next(message for message in reversed(messages) if type(message) is kind) for kind in classes
-    )
-    if any(map(LANGCHAIN.recognises, one_of_each)):
+    if countOf(map(type, messages), dict) < len(messages) and _holds_langchains(messages):
         return LANGCHAIN  # whatever comes last, because its histories mix objects with dicts
     all_plain = True
     for message in reversed(messages):
@@ -45,6 +42,11 @@ def detect(messages: Sequence[Any]) -> Form | None:
                 return form
         all_plain = all_plain and _is_plain(message)
     return OPENAI_CHAT if all_plain else None
+
+
+def _holds_langchains(messages: Sequence[Any]) -> bool:
+    one_of_each = {type(message): message for message in messages}
+    return any(LANGCHAIN.recognises(each) for each in one_of_each.values() if not isinstance(each, dict))
 
 
 def _is_plain(message: Any) -> bool:

@@ -61,7 +61,6 @@ class Anthropic(Form):
 
     def identities(self, messages: Sequence[Any]) -> Iterator[Hashable]:
         for message in messages:
-            key: Hashable
             try:  # a lone result or call, as cheaply as can be
                 match message["content"]:
                     case [block]:
@@ -69,15 +68,14 @@ class Anthropic(Form):
                     case _:
                         kind = None
                 if kind == "tool_result" and type(output := block["content"]) is str:
-                    key = message["role"], block["tool_use_id"], output, block.get("status")
+                    yield message["role"], block["tool_use_id"], output, block.get("status")
                 elif kind == "tool_use":
                     hash(arguments := tuple(block["input"].values()))
-                    key = message["role"], block["id"], block["name"], arguments
+                    yield message["role"], block["id"], block["name"], arguments
                 else:
-                    key = _identity(message)
+                    yield _identity(message)
             except (TypeError, LookupError, AttributeError):
-                key = _identity(fields(message))
-            yield key
+                yield _identity(fields(message))
 
     def calls(self, message: Any) -> Sequence[ToolUse]:
         return [

@@ -103,12 +103,13 @@ def read_usage(report: object) -> Usage | None:
             return None
         usage = iterations.pop(0)[1]  # a request that only compacts has no other pass
 
-    passes = [one for it, one in iterations if it.get("type") in _OWN_PASSES]
-    usage.extras = tuple(
-        Extra(one, _name(it.get("model")) or None)
-        for it, one in iterations
-        if it.get("type") not in _OWN_PASSES
-    )
+    passes, extras = [], []
+    for iteration, one in iterations:
+        if iteration.get("type") in _OWN_PASSES:
+            passes.append(one)
+        else:
+            extras.append(Extra(one, _name(iteration.get("model")) or None))
+    usage.extras = tuple(extras)
     if passes:
         usage.sent, usage.context = passes[0].context, passes[-1].context
         usage.first_pass = passes[0] if len(passes) > 1 else None

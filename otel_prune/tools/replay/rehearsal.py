@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from otel_prune.base.config import PruneConfig
 from otel_prune.base.log import Warnings
 from otel_prune.base.reports import CacheMiss, Evaluation, LongCache, PromptParts
-from otel_prune.billing.parts import with_parts
+from otel_prune.billing.parts import add_parts
 from otel_prune.calls.call import Report
 from otel_prune.calls.pipeline import settle
 from otel_prune.core.by_tool import savings_by_tool
@@ -145,7 +145,7 @@ class Rehearsal:
         bill = settle(self._config, plan, billed, report, False, conversation)
         self._request, self._setup = request, call.setup
         cleared, size = plan.cleared if bill.omitted else 0, bill.size - bill.omitted
-        parts = with_parts(bill, plan, conversation.ledger, cleared, size).prompt_parts
+        add_parts(bill, plan, conversation.ledger, cleared, size)
         return Rehearsed(
             evaluation,
             bill.size,
@@ -155,7 +155,7 @@ class Rehearsal:
             bill.pruned_cost,
             bill.unpruned_units,
             bill.pruned_units,
-            parts or PromptParts(),
+            bill.prompt_parts or PromptParts(),
             bill.past_limit,
             request.preamble,
             bill.cache_miss if usage else None,

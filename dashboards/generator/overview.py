@@ -33,12 +33,11 @@ from dashboards.generator.promql import (
     recorded,
 )
 from dashboards.generator.questions import MEASURED, MODELLED
-from dashboards.generator.symptoms import HIGH_REFETCH_RATE
 from otel_prune.base import advice
 from otel_prune.telemetry import catalogue
 
 _FAULT_COLORS = ((None, "text"), (ABOVE_ZERO, "red"))
-_REFETCH_COLORS = ((None, "text"), (HIGH_REFETCH_RATE / 2, "orange"), (HIGH_REFETCH_RATE, "red"))
+_REFETCH_COLORS = ((None, "text"), (advice.MANY_REFETCHES / 2, "orange"), (advice.MANY_REFETCHES, "red"))
 _AGENT_HEADINGS = {AGENT: "Agent", MODEL: "Model", "mode": "Mode"}
 _NOT_HELD_OUT = 'mode!="holdout"'  # those tasks are untouched on purpose, so they saved nothing
 _NO_PRICES = "No priced calls"
@@ -256,14 +255,14 @@ def _effects() -> list[timeseries.Panel]:
         f"When it is high: {advice.LOSSES['refetches'].do}",
         TREND.refetch_rate(),
     )
-    loss, high = ((None, "red"), (0, "transparent")), ((None, "transparent"), (HIGH_REFETCH_RATE, "red"))
+    loss, high = ((None, "red"), (0, "transparent")), ((None, "transparent"), (advice.MANY_REFETCHES, "red"))
     return [
         trend("Fire rate over time", fire_rate, TREND.fire_rate()),
         marked(hourly, loss, GraphThresholdsStyleMode.AREA).max_data_points(36).no_value(_NO_PRICES),
         context,
         trend("Cache hits over time", cache, TREND.cache_hit_ratio()).axis_soft_max(1),
         marked(refetches, high, GraphThresholdsStyleMode.DASHED)
-        .axis_soft_max(HIGH_REFETCH_RATE * 1.2)
+        .axis_soft_max(advice.MANY_REFETCHES * 1.2)
         .no_value("No active calls"),
     ]
 

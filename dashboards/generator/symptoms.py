@@ -6,7 +6,7 @@ from otel_prune.telemetry import catalogue
 
 ENOUGH_CALLS = 20
 LARGE_PROMPT = 32_000
-HIGH_REFETCH_RATE, ENOUGH_REFETCHES = advice.MANY_REFETCHES, 5
+ENOUGH_REFETCHES = 5
 COSTLY_MISSES = 0.1  # of an agent's input cost, for one cause
 _VISIBLE_LOSS = 1.01  # the least that a table shows as a loss. An alert waits for more
 _MOSTLY = 0.8  # of an agent's calls. First calls stay well below it once conversations have two
@@ -55,7 +55,7 @@ def skipping(of: Figures) -> str:
 def refetching(of: Figures) -> str:
     """Refetches per call, where they are many."""
     active = of.in_mode("active")
-    return f"({active.refetches()} >= {ENOUGH_REFETCHES})\n/ {active.calls()} > {HIGH_REFETCH_RATE}"
+    return f"({active.refetches()} >= {ENOUGH_REFETCHES})\n/ {active.calls()} > {advice.MANY_REFETCHES}"
 
 
 def _mostly(of: Figures, skips: str) -> str:

@@ -21,10 +21,9 @@ def price(plan: Plan, answer: Answer, conversation: Conversation, context_limit:
     """The bill of a call whose usage has been recorded."""
     usage, first = answer.usage, answer.first_pass
     if answer.assumes_cache:  # later passes would have read the first from the cache
-        assumed = replace(first, cache_read=first.cache_read + max(0, usage.billed - first.billed))
-        bill = replace(bill_of(assumed, answer.size, answer.tariff), usage=usage, assumes_cache=True)
-    else:
-        bill = bill_of(usage, answer.size, answer.tariff)
+        usage = replace(first, cache_read=first.cache_read + max(0, usage.billed - first.billed))
+    bill = bill_of(usage, answer.size, answer.tariff)
+    bill.usage, bill.assumes_cache = answer.usage, answer.assumes_cache
     limit = limit_of(context_limit, answer.tariff.window, plan.copy.request.info.context_management)
     model_other_side = _against_unpruned if conversation.mode == "active" else _against_pruned
     model_other_side(bill, plan, answer, conversation, limit)

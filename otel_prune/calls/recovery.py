@@ -181,9 +181,9 @@ class Recovery:
         if plan is None or plan.placeholders or self.call.evaluation.mode != "active":
             return False
         history, ledger = plan.copy.conversation.history, plan.copy.conversation.ledger
-        is_long = ledger.tokens_before(plan.length) > self._pipeline.config.protected_tokens
         if history.signed_at is None or self.call.stale_before >= plan.length:
             return False
+        is_long = ledger.tokens_before(plan.length) > self._pipeline.config.protected_tokens
         # The worker's own edit, as by a sliding window, would have had the same refusal without us.
         signed_over = min(history.signed_at + 1, plan.copy.request.turn_start)
         return (

@@ -43,8 +43,6 @@ def previous_request(ledger: Ledger, model: int, seen: int) -> LastRequest | Non
     length = ledger.requests.lengths[measured - 1]
     if last is latest:  # requests without usage were cached too
         length = max(length, seen)
-    if (model, length) == (last.model, last.length):
-        return last
     return LastRequest(model, length, last.cleared, last.omitted, last.at)
 
 

@@ -80,9 +80,7 @@ class Planner:
             decision, intake, route, markers = self._by_schedule(copy, endpoint, tariff)
             decision, before = _since(before, decision, copy)
         else:
-            decision, intake, route, markers = self._by_usage(copy, endpoint, tariff, model, now)
-            last = cache.previous_request(conversation.ledger, model, conversation.history.seen)
-            before = last.cleared if last else 0
+            decision, intake, route, markers, before = self._by_usage(copy, endpoint, tariff, model, now)
 
         cleared = 0 if route == "nobody" else conversation.fires.cleared
         place = None
@@ -135,18 +133,20 @@ class Planner:
 
     def _by_usage(
         self, copy: WorkingCopy, endpoint: Endpoint, tariff: Tariff, model: int, now: float
-    ) -> tuple[Decision, Intake, Route, RequestMarkers]:
-        """Decide this one call, from what usage has shown."""
+    ) -> tuple[Decision, Intake, Route, RequestMarkers, int]:
+        """Decide this one call from usage. The number is how many results the request before left out."""
         request, conversation = copy.request, copy.conversation
         routes, length = self._routes(endpoint.model_for_route, request), len(request.messages)
         is_retry = conversation.history.length == length
         intake = self._take_in(copy, routes.at(conversation, length))
         ledger, route = conversation.ledger, routes.at(conversation, length)
         markers = self._markers(request, endpoint, tariff, route)
+        previous = cache.previous_request(ledger, model, conversation.history.seen)
+        before = previous.cleared if previous else 0
         if intake.keep_error:
-            return Decision("error"), intake, route, markers
+            return Decision("error"), intake, route, markers, before
 
-        previous, terms = cache.previous_request(ledger, model, conversation.history.seen), None
+        terms = None
         is_lost = ledger.last_digests not in (None, request.preamble.digests)  # by new instructions or tools
         is_warm = previous and not (is_lost or cache.has_expired(previous.at, endpoint, markers, now))
         if is_warm and endpoint.caches(markers.may_be_cached):
@@ -163,7 +163,7 @@ class Planner:
         )
         if decider.error:
             self._warnings.failure(_USERS_CODE, decider.error)
-        return decision, intake, route, markers
+        return decision, intake, route, markers, before
 
     def _by_schedule(
         self, copy: WorkingCopy, endpoint: Endpoint, tariff: Tariff

@@ -78,13 +78,10 @@ class Applied(NamedTuple):
     tokens: int = 0
 
 
-_NOTHING_APPLIED = Applied(0, 0)
-
-
 def applied_edits(context_management: object) -> Applied:
     """What a response's `context_management` says that the server cleared."""
     if context_management is None:
-        return _NOTHING_APPLIED
+        return Applied()
     edits = [
         fields(edit) for edit in parts(fields(context_management).get("applied_edits")) if is_clearing(edit)
     ]

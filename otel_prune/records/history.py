@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from otel_prune.formats.form import FROM_MODEL
 from otel_prune.formats.pairing import Pair
+from otel_prune.records.request import FINGERPRINT_BYTES
 from otel_prune.records.table import Table, column, values_of
 
 _ROW_BITS = 2**32 - 1
@@ -103,6 +104,11 @@ class History:
     @property
     def length(self) -> int:
         return len(self.traits)
+
+    @property
+    def settled(self) -> bytes:
+        """The fingerprints of the messages before its anchor."""
+        return self.fingerprints[: self.anchor * FINGERPRINT_BYTES]
 
     @property
     def lacks_details(self) -> bool:

@@ -48,10 +48,8 @@ class WorkingCopy:
     @property
     def changes_history(self) -> bool:
         """Whether the worker has dropped or rewritten messages that were settled."""
-        if (known := self.predecessor) is None:
-            return False
-        settled = known.history.fingerprints[: known.history.anchor * FINGERPRINT_BYTES]
-        return not self.request.fingerprints.startswith(settled)
+        known = self.predecessor
+        return known is not None and not self.request.fingerprints.startswith(known.history.settled)
 
     @property
     def drops_ending(self) -> bool:

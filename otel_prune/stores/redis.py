@@ -139,9 +139,7 @@ class RedisStore:
         data = (self._attempt(swap) or [None])[0]
         if (displaced := self._decoded(key, data, conversation.mode)) is None:
             return
-        if conversation.history.fingerprints.startswith(
-            displaced.history.fingerprints[: displaced.history.anchor * FINGERPRINT_BYTES]
-        ):
+        if conversation.history.fingerprints.startswith(displaced.history.settled):
             return  # an earlier state of the same branch
         if request is None and displaced.history.fingerprints.startswith(conversation.history.fingerprints):
             # Our usage came late, and another worker has gone on.
